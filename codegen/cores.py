@@ -1,0 +1,34 @@
+"""The Cortex-M cores that we generate code for."""
+
+from dataclasses import dataclass
+
+from drivewatch.codegen.errors import InputError
+
+
+@dataclass(frozen=True)
+class Core:
+    name: str
+    dsp: bool = False
+    """Has SMLAD and its kin."""
+    helium: bool = False
+
+
+CORES = {
+    core.name: core
+    for core in (
+        Core("cortex-m0plus"),
+        Core("cortex-m3"),
+        Core("cortex-m4", dsp=True),
+        Core("cortex-m7", dsp=True),
+        Core("cortex-m33", dsp=True),
+        Core("cortex-m55", dsp=True, helium=True),
+    )
+}
+
+
+def find_core(name: str) -> Core:
+    """The core called `name`; `M0+` and `cortex-m0plus` are the same."""
+    key = "cortex-" + name.lower().removeprefix("cortex-").replace("+", "plus")
+    if key not in CORES:
+        raise InputError(f"unknown core {name!r}; choose from {', '.join(CORES)}")
+    return CORES[key]

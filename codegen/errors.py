@@ -1,0 +1,17 @@
+"""The errors that users are meant to see. Each names the thing, the value, the limit and the remedy."""
+
+
+class DrivewatchError(Exception):
+    """Reported as one message, without a traceback."""
+
+    exit_status = 2
+
+
+class InputError(DrivewatchError):
+    """A file, an option or a tool is faulty or missing."""
+
+
+class CheckError(DrivewatchError):
+    """The input was sound but a check failed: a mismatch, a firmware fault or a budget."""
+
+    exit_status = 1

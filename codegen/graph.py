@@ -1,0 +1,145 @@
+"""The typed, immutable graph of an int8 network, with TFLite's layouts and meanings.
+
+Shapes include the batch axis. Images are NHWC; a 1-D convolution is a 2-D one of height or width 1.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pair = tuple[int, int]
+Activation = Literal["none", "relu", "relu6", "relu_n1_to_1"]
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """int8 values that stand for `scale * (value - zero_point)`. Two tensors are equal only if they are one."""
+
+    name: str
+    shape: tuple[int, ...]
+    scale: float
+    """Exactly representable as a float32."""
+    zero_point: int
+    data: NDArray[np.int8] | None = None
+    """The values of a constant."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Op:
+    name: str
+    inputs: tuple[Tensor, ...]
+    output: Tensor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Weighted(Op):
+    weights: NDArray[np.int8]
+    """Output channel first."""
+    bias: NDArray[np.int32]
+    weight_scales: NDArray[np.float32]
+    """One for each output channel, or a single one for all."""
+    activation: Activation = "none"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Weighted):
+    """Weights are [out, height, width, in / groups]. Depthwise is `groups` equal to the input's channels."""
+
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    padding: tuple[Pair, Pair] = ((0, 0), (0, 0))
+    """(top, bottom) and (left, right), filled with the input's zero point."""
+    groups: int = 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dense(Weighted):
+    """Weights are [out, in]. The input is read as rows of `in` values."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pool(Op):
+    """Padding counts towards neither the maximum nor the average."""
+
+    kind: Literal["max", "average"]
+    window: Pair
+    stride: Pair
+    padding: tuple[Pair, Pair] = ((0, 0), (0, 0))
+    activation: Activation = "none"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduce(Op):
+    """The output's shape tells whether the reduced axes are kept."""
+
+    kind: Literal["mean", "max"]
+    axes: tuple[int, ...]
+    """Ascending, and not negative."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Binary(Op):
+    """Broadcasts as NumPy does. Either input may be a constant."""
+
+    kind: Literal["add", "sub", "mul"]
+    activation: Activation = "none"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unary(Op):
+    """A function of one value."""
+
+    kind: Literal["relu", "relu6", "leaky_relu", "tanh", "logistic", "hard_swish", "abs", "requantize"]
+    alpha: float = 0.0
+    """The slope of a leaky ReLU below zero."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Softmax(Op):
+    """Along the last axis."""
+
+    beta: float = 1.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Concat(Op):
+    """Copies values as they are. Any input may be a constant."""
+
+    axis: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pad(Op):
+    padding: tuple[Pair, ...]
+    """(before, after) for each axis."""
+    value: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reshape(Op):
+    """The same values in the same order; squeeze and expand-dims too."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Transpose(Op):
+    permutation: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Slice(Op):
+    """The output's shape may leave out axes of length 1."""
+
+    ranges: tuple[range, ...]
+    """The indices taken along each axis of the input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    ops: tuple[Op, ...]
+    """Each after those that make its inputs."""

@@ -1,0 +1,1 @@
+"""Captures, recipes, training, evaluation and the command line."""

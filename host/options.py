@@ -1,0 +1,16 @@
+"""Arguments and options that several subcommands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Model = Annotated[str, Argument(help="A shipped monitor's name, a bundle's folder, or an int8 .tflite or .onnx file.")]
+Output = Annotated[Path, Option("-o", "--output", help="The folder to write.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Name = Annotated[str | None, Option(help="The prefix of the C names.")]
+Kernels = Annotated[Literal["tuned", "cmsis-nn"], Option(help="Our own kernels, or calls into CMSIS-NN.")]
+CmsisNn = Annotated[Path | None, Option(envvar="CMSIS_NN_PATH", help="The folder of CMSIS-NN.")]
+Stream = Annotated[bool, Option("--stream", help="Take the input a row at a time, so that it never exists whole.")]
+Ram = Annotated[int | None, Option(min=1, metavar="BYTES", help="Pick the fastest schedule whose arena fits.")]
+Calibrate = Annotated[Path | None, Option(metavar="DATA", help="Example inputs (.npy or .npz) for a float ONNX model.")]

@@ -1,0 +1,1 @@
+"""From recordings of an electric drive to verified condition-monitoring firmware."""
