@@ -1,0 +1,1 @@
+"""Renode: finding it, driving its console and running a board in it."""

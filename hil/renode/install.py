@@ -1,0 +1,48 @@
+"""Finds Renode, or installs conda-forge's build into the user's cache."""
+
+import asyncio
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.hil.cache import cached_folder
+
+VERSION = "1.16.1"
+_TIMEOUT_S = 1800
+# The package asks for the whole .NET SDK, and runs on the runtime alone, at half the download.
+_UNNEEDED = {"dotnet", "dotnet-sdk", "dotnet-aspnetcore"}
+
+
+def renode_command() -> list[str]:
+    """The command that starts Renode: the one on the PATH, else our own copy."""
+    if installed := shutil.which("renode"):
+        return [installed]
+    prefix = cached_folder(f"renode-{VERSION}", _install)
+    return [str(prefix / "lib/dotnet/dotnet"), str(prefix / "libexec/renode-cli/Renode.dll")]
+
+
+def _install(prefix: Path) -> None:
+    print(f"Installing Renode {VERSION} from conda-forge into {prefix} (160 MB, once)", file=sys.stderr)
+    try:
+        asyncio.run(asyncio.wait_for(_download(prefix), _TIMEOUT_S))
+    except Exception as error:  # rattler's errors have no common base
+        raise InputError(
+            f"Renode is not on the PATH, and installing it from conda-forge failed ({str(error) or 'timed out'}); "
+            f"try again with a network, or install Renode {VERSION} yourself"
+        ) from error
+
+
+async def _download(prefix: Path) -> None:
+    import rattler
+
+    with tempfile.TemporaryDirectory(dir=prefix) as packages:
+        records = await rattler.solve(
+            ["conda-forge"],
+            [f"renode-cli={VERSION}"],
+            gateway=rattler.Gateway(cache_dir=Path(packages)),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        needed = [record for record in records if record.name.normalized not in _UNNEEDED]
+        await rattler.install(needed, target_prefix=prefix, cache_dir=Path(packages), show_progress=False)
