@@ -1,0 +1,143 @@
+"""Bundles: the folder that training writes and everything else reads. See docs/bundles.md."""
+
+import hashlib
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import numpy as np
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.importers.tflite import read_tflite
+from drivewatch.host.frontend.chain import Frontend
+from drivewatch.host.frontend.stage import Integers
+from drivewatch.host.monitor import Monitor, Stream
+from drivewatch.host.recipe import read_recipe
+
+FORMAT = 1
+INDEX = "bundle.json"
+FILES = RECIPE, NETWORK, CONSTANTS, VECTORS, METRICS = (
+    "recipe.toml",
+    "network.tflite",
+    "constants.npz",
+    "vectors.npz",
+    "metrics.json",
+)
+
+
+@dataclass(frozen=True)
+class Vector:
+    """Raw input to check firmware with. The expected result is whatever `Monitor.run` gives for it."""
+
+    stream: Stream
+    """One record's worth. Where it holds marks it is whole cycles, and can be replayed for a longer average."""
+    reference: Integers | None = None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    monitor: Monitor
+    vectors: dict[str, Vector]
+    metrics: dict[str, Any]
+    digest: str
+    """The SHA-256 of the index, and so of everything in the bundle."""
+
+
+def write_bundle(
+    folder: Path, monitor: Monitor, recipe: bytes, network: bytes, vectors: Mapping[str, Vector], metrics: Any
+) -> None:
+    """Fill an empty folder. `recipe` and `network` are the files that `monitor` was read from."""
+    parts = [monitor.frontend.acquisition, *monitor.frontend.stages, monitor.decision]
+    constants = {f"{part.kind}/{item.name}": getattr(part, item.name) for part in parts for item in fields(part)}
+    contents = {
+        RECIPE: recipe.replace(b"\r\n", b"\n"),
+        NETWORK: network,
+        CONSTANTS: _npz(constants),
+        VECTORS: _npz({f"{name}/{key}": array for name in vectors for key, array in _pack(vectors[name]).items()}),
+        METRICS: _json(metrics),
+    }
+    contents[INDEX] = _json({"format": FORMAT, "sha256": {name: _sha256(data) for name, data in contents.items()}})
+    for name, data in contents.items():
+        (folder / name).write_bytes(data)
+
+
+def read_bundle(folder: Path) -> Bundle:
+    contents = _verified(folder)
+    recipe = read_recipe(folder / RECIPE)
+    constants = _groups(contents[CONSTANTS])
+    acquisition, *stages, decision = (
+        _restore(get_type_hints(settings.design)["return"], constants.get(settings.kind, {}))
+        for settings in (recipe.acquisition, *recipe.stages, recipe.decision)
+    )
+    return Bundle(
+        monitor=Monitor(recipe, Frontend(acquisition, tuple(stages)), read_tflite(contents[NETWORK]), decision),
+        vectors={name: _unpack(arrays) for name, arrays in _groups(contents[VECTORS]).items()},
+        metrics=json.loads(contents[METRICS]),
+        digest=_sha256(contents[INDEX]),
+    )
+
+
+def _verified(folder: Path) -> dict[str, bytes]:
+    if not (folder / INDEX).is_file():
+        raise InputError(f"{folder} is not a bundle: it has no {INDEX}. `drivewatch train` makes one")
+    contents = {INDEX: _content(folder / INDEX)}
+    try:
+        index = json.loads(contents[INDEX])
+        if index["format"] != FORMAT:
+            raise InputError(f"{folder} has bundle format {index['format']}, but this drivewatch reads {FORMAT}")
+        digests = {name: index["sha256"][name] for name in FILES}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder / INDEX} is damaged; restore it or train again") from error
+    for name, digest in digests.items():
+        contents[name] = _content(folder / name)
+        if _sha256(contents[name]) != digest:
+            raise InputError(f"{folder / name} was changed or damaged after training; restore it or train again")
+    return contents
+
+
+def _content(path: Path) -> bytes:
+    """A file as it was written, even where a checkout on Windows has changed its line ends."""
+    data = path.read_bytes()
+    return data.replace(b"\r\n", b"\n") if path.suffix in (".json", ".toml") else data
+
+
+def _restore(stage: type[Any], arrays: Mapping[str, Any]) -> Any:
+    return stage(**{name: array if array.ndim else array.item() for name, array in arrays.items()})
+
+
+def _pack(vector: Vector) -> dict[str, Integers]:
+    # Second differences along each channel compress to a third of the counts' size; int16 wraps round losslessly.
+    steps = np.diff(np.pad(vector.stream.counts.T, ((0, 0), (2, 0))), n=2)
+    arrays = {"steps": np.ascontiguousarray(steps), "marks": vector.stream.marks}
+    return arrays if vector.reference is None else arrays | {"reference": np.ascontiguousarray(vector.reference)}
+
+
+def _unpack(arrays: Mapping[str, Integers]) -> Vector:
+    counts = arrays["steps"].cumsum(axis=1, dtype=np.int16).cumsum(axis=1, dtype=np.int16)
+    return Vector(Stream(np.ascontiguousarray(counts.T), arrays["marks"]), arrays.get("reference"))
+
+
+def _npz(arrays: Mapping[str, Any]) -> bytes:
+    stream = io.BytesIO()
+    np.savez_compressed(stream, allow_pickle=False, **arrays)
+    return stream.getvalue()
+
+
+def _groups(npz: bytes) -> dict[str, dict[str, Any]]:
+    groups: dict[str, dict[str, Any]] = {}
+    with np.load(io.BytesIO(npz)) as arrays:
+        for key, array in arrays.items():
+            group, name = key.split("/")
+            groups.setdefault(group, {})[name] = array
+    return groups
+
+
+def _json(value: Any) -> bytes:
+    return (json.dumps(value, indent=1) + "\n").encode()
+
+
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

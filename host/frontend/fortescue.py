@@ -1,0 +1,45 @@
+"""Instantaneous symmetrical components of three phases."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings
+
+
+@dataclass(frozen=True)
+class Fortescue(Stage):
+    """Gives the zero sequence, then the real and imaginary part of the positive one.
+
+    The phases are real, so the negative sequence is the conjugate of the positive. A record that saturates is refused.
+    """
+
+    kind: ClassVar[str] = "fortescue"
+    matrix: NDArray[np.int16]
+    """[output, phase], in Q15."""
+    shift: int
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        exact = (values.astype(np.int64) @ self.matrix.T + (1 << self.shift - 1)) >> self.shift
+        limited = exact.clip(-32768, 32767)
+        return limited.astype(np.int16), (limited != exact).any(axis=(1, 2))
+
+
+class FortescueSettings(StageSettings):
+    kind: Literal["fortescue"]
+    drop_bits: Annotated[int, Field(ge=0, le=15)] = 0
+    """Each bit dropped doubles the range that fits the int16 output."""
+
+    def output(self, signal: Signal) -> Signal:
+        signal.require(2, np.int16, np.int32)
+        if signal.shape[1] != 3 or signal.complex_pair:
+            raise ValueError("takes the three phases as its only channels")
+        return replace(signal, dtype=np.int16, complex_pair=True)
+
+    def design(self, signal: Signal, examples: Integers) -> Fortescue:
+        third, sixth, sine = (round(32768 * value) for value in (1 / 3, 1 / 6, 3**0.5 / 6))
+        matrix = [[third, third, third], [2 * sixth, -sixth, -sixth], [0, sine, -sine]]
+        return Fortescue(np.array(matrix, np.int16), 15 + self.drop_bits)

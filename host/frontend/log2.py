@@ -1,0 +1,30 @@
+"""A logarithm, for magnitudes that span more than int8 can."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings, none_of
+
+
+@dataclass(frozen=True)
+class Log2(Stage):
+    """256 log2(1 + value): exact at powers of two, and a straight line between them."""
+
+    kind: ClassVar[str] = "log2"
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        mantissa, exponent = np.frexp(values + 1.0)
+        return 256 * (exponent - 2) + (512 * mantissa).astype(np.int32), none_of(values)
+
+
+class Log2Settings(StageSettings):
+    kind: Literal["log2"]
+
+    def output(self, signal: Signal) -> Signal:
+        signal.require(3, np.int32)
+        return signal
+
+    def design(self, signal: Signal, examples: Integers) -> Log2:
+        return Log2()

@@ -1,0 +1,138 @@
+"""A Morlet filter bank that gives a scalogram one line at a time, on an octave pyramid of a circular record."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveFloat
+
+from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings, none_of
+
+LOWPASS_TAPS = 23
+"""Of a half-band filter with 50 dB between what a level's wavelets pass and what would alias onto them."""
+SUPPORT_SIGMAS = 3
+OUTPUT_GAIN = 64
+"""A sinusoid of amplitude 1 at a band's frequency has this magnitude."""
+
+
+@dataclass(frozen=True)
+class Morlet(Stage):
+    """Gives [lines, bands, channels], highest band first.
+
+    A complex pair z = x + jy gives the magnitudes for z and for its conjugate: both halves of its spectrum.
+    """
+
+    kind: ClassVar[str] = "morlet"
+    lines: int
+    complex_pair: bool
+    lowpass: NDArray[np.int16]
+    levels: NDArray[np.uint8]
+    """For each band, how often the record is halved first. Never falls from one band to the next."""
+    lengths: NDArray[np.uint16]
+    """For each band, its number of taps: even, and at most one more than its level has samples."""
+    taps: NDArray[np.int16]
+    """For each band, its real taps and then its imaginary ones. Together their sizes sum to less than 65536."""
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        # Every sum is an integer below 2^31, so float64 is exact, and lets BLAS do the work.
+        signal = values.transpose(0, 2, 1).astype(np.float64)
+        octaves = []
+        for level in range(int(self.levels[-1]) + 1):
+            if level:
+                signal = self._halve(signal)
+            if level in self.levels:
+                octaves.append(self._filter(signal, level))
+        return np.concatenate(octaves, axis=3).transpose(0, 2, 3, 1), none_of(values)
+
+    def centres(self, samples: int) -> Integers:
+        """For each line, the nearest sample of a level that has `samples` of them. The last may wrap round."""
+        return ((2 * np.arange(self.lines) + 1) * samples + self.lines) // (2 * self.lines)
+
+    def _halve(self, signal: NDArray[np.float64]) -> NDArray[np.float64]:
+        sums = _around(signal, np.arange(0, signal.shape[-1], 2), len(self.lowpass)) @ self.lowpass.astype(np.float64)
+        return np.floor((sums + 16384) / 32768).clip(-32768, 32767)
+
+    def _filter(self, signal: NDArray[np.float64], level: int) -> Integers:
+        """The magnitudes of one level's bands: [records, channels, lines, bands]."""
+        wavelets = np.split(self.taps, np.cumsum(2 * self.lengths[:-1], dtype=int))
+        chosen = [wavelets[band].reshape(2, -1) for band in np.flatnonzero(self.levels == level)]
+        width = max(taps.shape[1] for taps in chosen)
+        bank = np.stack([np.pad(taps, ((0, 0), ((width - taps.shape[1]) // 2,) * 2)) for taps in chosen], axis=2)
+        centres, line_centre = np.unique(self.centres(signal.shape[-1]), return_inverse=True)
+        patches = _around(signal, centres, width)
+        real, imaginary = (np.tensordot(patches, part.astype(np.float64), 1).astype(np.int32) for part in bank)
+        if self.complex_pair:
+            x_real, x_imaginary = real[:, -2].copy(), imaginary[:, -2].copy()
+            y_real, y_imaginary = real[:, -1].copy(), imaginary[:, -1].copy()
+            real[:, -2], imaginary[:, -2] = x_real - y_imaginary, x_imaginary + y_real
+            real[:, -1], imaginary[:, -1] = x_real + y_imaginary, x_imaginary - y_real
+        return magnitude(real, imaginary)[:, :, line_centre]
+
+
+def magnitude(real: Integers, imaginary: Integers) -> Integers:
+    """The length of a vector over 256, within 1.3 %, as the higher of two linear estimates."""
+    a, b = np.abs(real) >> 8, np.abs(imaginary) >> 8
+    high, low = np.maximum(a, b), np.minimum(a, b)
+    return np.maximum(128 * high + 20 * low, 108 * high + 71 * low) >> 7
+
+
+def _around(signal: NDArray[np.float64], centres: Integers, width: int) -> NDArray[np.float64]:
+    return signal.take(centres[:, None] + np.arange(width) - width // 2, axis=-1, mode="wrap")
+
+
+class MorletSettings(StageSettings):
+    kind: Literal["morlet"]
+    lines: Annotated[int, Field(ge=1, le=1024)]
+    bands: Annotated[int, Field(ge=2, le=512)]
+    low_hz: PositiveFloat
+    high_hz: PositiveFloat
+    omega: Annotated[float, Field(ge=5, le=20)] = 6
+    """Radians of the carrier in one standard deviation of the envelope. More gives narrower bands and more taps."""
+
+    @property
+    def frequencies_hz(self) -> NDArray[np.float64]:
+        return np.geomspace(self.high_hz, self.low_hz, self.bands)
+
+    def output(self, signal: Signal) -> Signal:
+        signal.require(2, np.int16)
+        samples, channels = signal.shape
+        lowest, highest = signal.rate_hz / samples, 0.4 * signal.rate_hz
+        if not lowest <= self.low_hz < self.high_hz <= highest:
+            raise ValueError(f"low_hz must be below high_hz, and both from {lowest:g} to {highest:g} Hz")
+        if self.lines > samples:
+            raise ValueError(f"{self.lines} lines are more than the record's {samples} samples")
+        return Signal((self.lines, self.bands, channels), np.int32, self.lines * lowest, band_hz=self.high_hz)
+
+    def design(self, signal: Signal, examples: Integers) -> Morlet:
+        from scipy.signal import firwin
+
+        samples = signal.shape[0]
+        cycles = self.frequencies_hz / signal.rate_hz
+        # Halve for as long as a band keeps four samples a cycle and the record a whole number of samples.
+        levels = np.floor(np.log2(0.25 / cycles) + 1e-9).clip(0, math.log2(samples & -samples)).astype(int)
+        wavelets = [self._wavelet(f * 2**level, samples >> level) for f, level in zip(cycles, levels, strict=True)]
+        return Morlet(
+            lines=self.lines,
+            complex_pair=signal.complex_pair,
+            lowpass=np.rint(32768 * firwin(LOWPASS_TAPS, 0.5, window=("kaiser", 4.5))).astype(np.int16),
+            levels=levels.astype(np.uint8),
+            lengths=np.array([taps.shape[1] for taps in wavelets], np.uint16),
+            taps=np.concatenate([taps.ravel() for taps in wavelets]).astype(np.int16),
+        )
+
+    def _wavelet(self, cycles_per_sample: float, samples: int) -> NDArray[np.float64]:
+        """Real and imaginary taps of the conjugate wavelet, wrapped round if it is longer than the record."""
+        sigma = self.omega / (2 * np.pi * cycles_per_sample)
+        reach = math.ceil(SUPPORT_SIGMAS * sigma + 0.5)
+        time = np.arange(-reach, reach)
+        envelope = np.exp(-0.5 * (time / sigma) ** 2)
+        envelope /= envelope.sum()
+        carrier = np.exp(-2j * np.pi * cycles_per_sample * time)
+        centre = min(reach, (samples + 1) // 2)
+        wavelet = np.zeros(2 * centre, complex)
+        np.add.at(wavelet, (time + centre) % samples, 32768 * envelope * (carrier - envelope @ carrier))
+        taps = np.rint([wavelet.real, wavelet.imag])
+        taps[:, centre] -= taps.sum(axis=1)  # So that an offset has no effect at all.
+        return taps

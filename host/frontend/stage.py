@@ -1,0 +1,122 @@
+"""What all stages share.
+
+A stage comes as two classes. Its settings are a table of the recipe, and design the stage itself: a dataclass of
+integers and integer arrays, which a bundle stores and the firmware is built from.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.host.frontend.sensor import Sensor
+from drivewatch.host.settings import Settings
+from drivewatch.host.status import Reason
+
+Integers = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Describes one record as it passes between two stages."""
+
+    shape: tuple[int, ...]
+    """(time, channels), or (time, bands, channels) after a filter bank."""
+    dtype: type[np.integer[Any]]
+    rate_hz: float
+    """Steps along the time axis in a second."""
+    band_hz: float = 0
+    """The highest frequency that a stage so far has asked for; 0 if none has narrowed it."""
+    complex_pair: bool = False
+    """The last two channels are the real and imaginary part of one signal."""
+
+    def require(self, dimensions: int, *dtypes: type[np.integer[Any]]) -> None:
+        if len(self.shape) != dimensions or self.dtype not in dtypes:
+            wanted = " or ".join(dtype.__name__ for dtype in dtypes)
+            raise ValueError(
+                f"takes {wanted} in {dimensions} dimensions, but is given {self.dtype.__name__} of shape {self.shape}"
+            )
+
+
+@dataclass(frozen=True)
+class Record:
+    """The stretch of signal that one verdict rests on."""
+
+    values: Integers | None
+    """[time, channels]; None if the record was never completed."""
+    reason: Reason
+    end: int
+    """The number of samples pushed when the record was completed or abandoned."""
+
+
+@dataclass(frozen=True)
+class Acquisition(ABC):
+    """The first stage, which turns a stream of ADC counts into records and checks the sensors."""
+
+    kind: ClassVar[str]
+    max_count: int
+    """A count of `max_count` or more, or of `-max_count - 1` or less, is clipped."""
+    min_span: int
+    """In the units of the record."""
+
+    @abstractmethod
+    def records(self, counts: NDArray[np.int16], marks: Integers, periods: int | None = None) -> Iterator[Record]:
+        """The records in `counts`, [samples, channels], one after the other. An unfinished one is left out."""
+
+    def marks(self, samples: int) -> Integers:
+        """The controller's marks for a stream that begins at the start of a period."""
+        return np.empty(0, np.int64)
+
+    def longest(self, marks: Integers, samples: int) -> int | None:
+        """The `periods` that make one record of as much of a stream as possible, where records can vary in length."""
+        return None
+
+    def _checked(self, values: Integers, lowest: int, highest: int, end: int) -> Record:
+        if lowest < -self.max_count or highest >= self.max_count:
+            return Record(values, Reason.CLIPPED, end)
+        quarters = np.arange(4) * len(values) // 4
+        spans = np.maximum.reduceat(values, quarters).astype(np.int64) - np.minimum.reduceat(values, quarters)
+        return Record(values, Reason.STUCK if spans.min() <= self.min_span else Reason.NONE, end)
+
+
+class AcquisitionSettings(Settings, ABC):
+    kind: str
+
+    @abstractmethod
+    def output(self, sensor: Sensor) -> Signal:
+        """Raises ValueError if the settings do not suit the sensor."""
+
+    @abstractmethod
+    def design(self, sensor: Sensor) -> Acquisition: ...
+
+
+@dataclass(frozen=True)
+class Stage(ABC):
+    """A function from records to records."""
+
+    kind: ClassVar[str]
+    refusal: ClassVar[Reason] = Reason.OUT_OF_RANGE
+
+    @abstractmethod
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        """The output for `values`, whose first axis counts records, and which of the records are refused."""
+
+
+class StageSettings(Settings, ABC):
+    kind: str
+
+    @abstractmethod
+    def output(self, signal: Signal) -> Signal:
+        """Raises ValueError if the stage cannot take `signal`."""
+
+    @abstractmethod
+    def design(self, signal: Signal, examples: Integers) -> Stage:
+        """`examples` are training records as they reach this stage."""
+
+
+def none_of(values: Integers) -> Flags:
+    return np.zeros(len(values), bool)

@@ -1,0 +1,59 @@
+"""The last stage: maps the range seen in training onto the network's int8 input."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings
+
+SHIFT = 24
+INPUT_SCALE = 1 / 255
+INPUT_ZERO_POINT = -128
+"""With these the network sees the range as 0 to 1."""
+
+
+@dataclass(frozen=True)
+class ToInt8(Stage):
+    """Refuses a record with more than `max_outside` values outside the range."""
+
+    kind: ClassVar[str] = "to_int8"
+    offsets: NDArray[np.int32]
+    """One for each channel, as are the multipliers."""
+    multipliers: NDArray[np.uint32]
+    max_outside: int
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        levels = np.subtract(values, self.offsets, dtype=np.int64)
+        levels *= self.multipliers
+        levels >>= SHIFT
+        limited = levels.clip(0, 255)
+        outside = (limited != levels).sum(axis=tuple(range(1, values.ndim)))
+        return (limited + INPUT_ZERO_POINT).astype(np.int8), outside > self.max_outside
+
+
+class ToInt8Settings(StageSettings):
+    kind: Literal["to_int8"]
+    percentile: Annotated[float, Field(gt=50, le=100)] = 99
+    """A channel's range ends at the highest value that this percentile takes in any training record."""
+    from_zero: bool = True
+    """Otherwise the range starts at the lowest value of the opposite percentile."""
+    max_outside: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of a record's values that may lie outside the range."""
+
+    def output(self, signal: Signal) -> Signal:
+        if signal.dtype is np.int8:
+            raise ValueError("is given int8 already")
+        if self.from_zero and len(signal.shape) == 2:
+            raise ValueError("is given a signed signal, so set from_zero = false")
+        return replace(signal, dtype=np.int8)
+
+    def design(self, signal: Signal, examples: Integers) -> ToInt8:
+        channels, ends = signal.shape[-1], [100 - self.percentile, self.percentile]
+        ranges = np.array([np.percentile(record.reshape(-1, channels), ends, axis=0) for record in examples])
+        low = np.zeros(channels) if self.from_zero else np.floor(ranges[:, 0].min(axis=0))
+        span = np.maximum(ranges[:, 1].max(axis=0) - low, 1)
+        multipliers = np.rint((255 << SHIFT) / span).astype(np.uint32)
+        return ToInt8(low.astype(np.int32), multipliers, int(self.max_outside * np.prod(signal.shape)))

@@ -1,0 +1,182 @@
+"""The recipe: one TOML file that describes a monitor. See docs/recipes.md."""
+
+import math
+import pkgutil
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import model_validator as validator
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.decision import ArgmaxSettings
+from drivewatch.host.frontend.chain import AnyAcquisition, AnyStage
+from drivewatch.host.frontend.sensor import Sensor
+from drivewatch.host.frontend.stage import Signal
+from drivewatch.host.settings import Settings
+
+MAX_RECIPE_BYTES = 1 << 20
+Share = Annotated[float, Field(gt=0, lt=1)]
+T = TypeVar("T")
+
+
+class Plugin(Settings):
+    """A Python class, named as `package.module:Class`, and the keyword arguments to make it with."""
+
+    source: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+    def create(self, base: type[T], *arguments: Any) -> T:
+        try:
+            found = pkgutil.resolve_name(self.source)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(f"cannot load {self.source}: {error}") from error
+        if not (isinstance(found, type) and issubclass(found, base)):
+            raise InputError(f"{self.source} is not a subclass of {base.__module__}.{base.__name__}")
+        try:
+            return found(*arguments, **self.settings)
+        except ValidationError as error:
+            raise InputError(f"the settings of {self.source}: {describe(error)}") from error
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the settings of {self.source}: {error}") from error
+
+
+class Rule(Settings):
+    """What captures do not state themselves, for those whose file name or any channel's name matches a pattern."""
+
+    files: list[str] = Field(default_factory=list)
+    channels: list[str] = Field(default_factory=list)
+    rate_hz: PositiveFloat | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+
+
+class Data(Settings):
+    simulator: Plugin | None = None
+    rules: list[Rule] = Field(default_factory=list)
+    split_by: Literal["recording", "time"] = "recording"
+    validation: Share = 0.15
+    test: Share = 0.15
+    overlap: Annotated[int, Field(ge=1, le=64)] = 1
+    """Each training sample lies in this many windows. Validation and test windows never overlap."""
+
+    @validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test leave nothing to train on")
+        return self
+
+
+class Training(Settings):
+    """AdamW on a one-cycle schedule."""
+
+    epochs: PositiveInt = 12
+    batch_size: Annotated[int, Field(ge=2)] = 32
+    learning_rate: PositiveFloat = 3e-3
+    weight_decay: NonNegativeFloat = 1e-2
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0
+    precision: Literal["float32", "bfloat16"] = "float32"
+
+
+class Baseline(Settings):
+    """Linear discriminants on the output of one stage, to set beside the network."""
+
+    stage: str = "to_int8"
+    mean_over_time: bool = True
+
+
+class Recipe(Settings):
+    format: Literal[1]
+    name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$", max_length=40)]
+    seed: Annotated[NonNegativeInt, Field(lt=1 << 32)] = 0
+    heads: Annotated[dict[str, Annotated[list[str], Field(min_length=2, max_length=255)]], Field(min_length=1)]
+    """The questions that the monitor answers, each with its classes."""
+    sensor: Sensor
+    acquisition: AnyAcquisition
+    stages: Annotated[list[AnyStage], Field(min_length=1)]
+    network: Plugin
+    decision: ArgmaxSettings = ArgmaxSettings()
+    data: Data = Data()
+    training: Training = Training()
+    baseline: Baseline = Baseline()
+
+    @property
+    def classes(self) -> list[int]:
+        """The number of classes in each head."""
+        return [len(names) for names in self.heads.values()]
+
+    @property
+    def signals(self) -> dict[str, Signal]:
+        """What the acquisition and each stage give, by kind and in order."""
+        kind: str = self.acquisition.kind
+        try:
+            signals = {kind: (signal := self.acquisition.output(self.sensor))}
+            for stage in self.stages:
+                if (kind := stage.kind) in signals:
+                    raise ValueError("appears twice")
+                signals[kind] = signal = stage.output(signal)
+        except ValueError as error:
+            raise ValueError(f"stage {kind}: {error}") from error
+        return signals
+
+    @property
+    def network_input(self) -> Signal:
+        return self.signals[self.stages[-1].kind]
+
+    @property
+    def needs_reference(self) -> bool:
+        return any(stage.kind == "subtract_reference" for stage in self.stages)
+
+    def class_indices(self, labels: Mapping[str, str]) -> list[int]:
+        """Raises ValueError unless `labels` names a class for every head."""
+        if missing := [head for head in self.heads if not labels.get(head)]:
+            raise ValueError(f"no label for {', '.join(missing)}")
+        return [self._class_index(head, labels[head]) for head in self.heads]
+
+    def _class_index(self, head: str, name: str) -> int:
+        if head not in self.heads:
+            raise ValueError(f"{head!r} is not a head; choose from {', '.join(self.heads)}")
+        if name not in self.heads[head]:
+            raise ValueError(f"{name!r} is not a class of {head}; choose from {', '.join(self.heads[head])}")
+        return self.heads[head].index(name)
+
+    @validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.network_input.dtype is not np.int8:
+            raise ValueError("the last stage must be to_int8")
+        if math.prod(self.network_input.shape) > 1 << 20:
+            raise ValueError(f"the network's input of shape {self.network_input.shape} is over the limit of 1 MiB")
+        if self.baseline.stage not in self.signals:
+            raise ValueError(f"baseline.stage must be one of {', '.join(self.signals)}")
+        if self.data.overlap > 1 and self.acquisition.kind != "window":
+            raise ValueError("data.overlap applies to windows only")
+        for head, names in self.heads.items():
+            if len(set(names)) < len(names):
+                raise ValueError(f"head {head} names a class twice")
+        for rule in self.data.rules:
+            for head, name in rule.labels.items():
+                self._class_index(head, name)
+        return self
+
+
+def read_recipe(path: Path) -> Recipe:
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise InputError(f"{path} is over {MAX_RECIPE_BYTES} bytes, too long for a recipe")
+    try:
+        return Recipe.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
+    except ValidationError as error:
+        raise InputError(f"{path}: {describe(error)}") from error
+
+
+def describe(error: ValidationError) -> str:
+    """All of pydantic's complaints on one line, each after its key."""
+    wording = {"extra_forbidden": "unknown key", "missing": "missing"}
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc']))}: ".removeprefix(": ")
+        + wording.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+        for fault in error.errors()
+    )

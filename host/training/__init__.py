@@ -1,0 +1,1 @@
+"""Recipe to bundle. The only part of drivewatch that needs torch."""

@@ -1,0 +1,111 @@
+"""A three-phase two-level inverter with an LC filter and a resistive load, in steady state.
+
+The neutral is tied to the bus midpoint, so each leg is a circuit of its own:
+
+    L di/dt = u - r i - v,    C dv/dt = i - v / R
+
+where u is half the bus, of either sign, and r is the resistance of whichever IGBT or diode conducts. With r equal to
+the diodes' resistance the circuit is linear, and is solved from the exact Fourier series of u. An IGBT's departure
+from that is a small further source, which depends on i and is iterated to a fixed point.
+"""
+
+import math
+from fractions import Fraction
+from functools import lru_cache
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from scipy.fft import irfft, rfft
+
+from drivewatch.host.settings import Settings
+from drivewatch.host.simulator import Case, Simulator
+
+SWITCHES = ("AH", "AL", "BH", "BL", "CH", "CL")
+STATES = (("healthy", 7.00e-3), ("healthy", 6.65e-3), ("mild", 6.23e-3), ("moderate", 5.74e-3), ("severe", 5.00e-3))
+"""Each state's class and on-resistance in ohms. The first is the switch when new."""
+MIN_GRID = 48_000
+"""Time steps in a period."""
+ITERATIONS = 3
+"""Each shrinks the error by the change of resistance over the circuit's impedance, about a thousandth."""
+
+
+class Circuit(Settings):
+    bus_v: PositiveFloat = 1000
+    fundamental_hz: PositiveInt = 60
+    carrier_ratio: Annotated[int, Field(ge=9, le=1000)] = 100
+    modulation: Annotated[float, Field(gt=0, lt=1)] = 0.622
+    inductance_h: PositiveFloat = 250e-6
+    capacitance_f: PositiveFloat = 30e-6
+    load_ohm: PositiveFloat = 2.888
+    diode_ohm: NonNegativeFloat = 7e-3
+
+    def voltages(self, ron_ohm: NDArray[np.float64] | list[float], rate_hz: int) -> NDArray[np.float32]:
+        """The capacitor voltages, [samples, phases], for the fewest periods that last a whole number of samples."""
+        legs = [_leg(self, phase, ron_ohm[2 * phase], ron_ohm[2 * phase + 1], rate_hz) for phase in range(3)]
+        return np.stack(legs).T
+
+
+class Inverter(Simulator):
+    """Every combination of the five states over the six switches."""
+
+    circuit: Circuit = Circuit()
+    noise_v: NonNegativeFloat = 0
+    """The standard deviation of each sensor's white noise. The reference has none."""
+    off_grid_ohm: NonNegativeFloat = 0
+    """Each resistance lies up to this far from its state's, either way."""
+
+    def __len__(self) -> int:
+        return len(STATES) ** len(SWITCHES)
+
+    def case(self, index: int, rate_hz: int, seed: int) -> Case:
+        random = np.random.default_rng([seed, index])
+        states = [STATES[digit] for digit in np.unravel_index(index, [len(STATES)] * len(SWITCHES))]
+        ron_ohm = [ohms + random.uniform(-self.off_grid_ohm, self.off_grid_ohm) for _, ohms in states]
+        samples = self.circuit.voltages(ron_ohm, rate_hz)
+        if self.noise_v:
+            samples += self.noise_v * random.standard_normal(samples.shape, np.float32)
+        labels = {switch: name for switch, (name, _) in zip(SWITCHES, states, strict=True)}
+        return Case(samples, labels, _new_unit(self.circuit, rate_hz))
+
+
+@lru_cache(maxsize=4)
+def _new_unit(circuit: Circuit, rate_hz: int) -> NDArray[np.float32]:
+    return circuit.voltages([STATES[0][1]] * len(SWITCHES), rate_hz)
+
+
+@lru_cache(maxsize=128)
+def _leg(circuit: Circuit, phase: int, high_ohm: float, low_ohm: float, rate_hz: int) -> NDArray[np.float32]:
+    # The samples of successive periods interleave, so one period on a finer grid holds them all.
+    samples, periods = Fraction(rate_hz, circuit.fundamental_hz).as_integer_ratio()
+    refinement = math.ceil(MIN_GRID / samples)
+    grid = samples * refinement
+    pulses, high_share = _gate(circuit.carrier_ratio, circuit.modulation, phase, grid)
+    s = 2j * np.pi * circuit.fundamental_hz * np.arange(len(pulses))
+    load = circuit.load_ohm / (1 + s * circuit.load_ohm * circuit.capacitance_f)
+    admittance = 1 / (circuit.diode_ohm + s * circuit.inductance_h + load)
+    source = circuit.bus_v * pulses
+    spectrum = source * admittance
+    for _ in range(ITERATIONS):
+        current = irfft(spectrum, grid)
+        drop = (high_ohm - circuit.diode_ohm) * high_share * current.clip(min=0)
+        drop += (low_ohm - circuit.diode_ohm) * (1 - high_share) * current.clip(max=0)
+        spectrum = (source - rfft(drop)) * admittance
+    return irfft(spectrum * load, grid)[np.arange(samples) * periods * refinement % grid].astype(np.float32)
+
+
+@lru_cache(maxsize=12)
+def _gate(ratio: int, modulation: float, phase: int, grid: int) -> tuple[NDArray[np.complex128], NDArray[np.float64]]:
+    """The upper gate's signal less a half, scaled as `rfft` would; and the share of each time step that it is on."""
+    # Time is in periods. The carrier falls from +1 in even half-cycles, where the gate turns on, and rises in odd ones.
+    half = np.arange(2 * ratio)
+    sign = 1 - 2 * (half % 2)
+    instants = (half + 0.5) / (2 * ratio)
+    for _ in range(24):
+        instants = (half + 0.5 - sign * modulation / 2 * np.sin(2 * np.pi * (instants - phase / 3))) / (2 * ratio)
+    harmonics = np.arange(1, grid // 2 + 1)
+    edges = sum(step * np.exp(-2j * np.pi * instant * harmonics) for step, instant in zip(sign, instants, strict=True))
+    on_time = np.cumsum(np.diff(instants, prepend=0) * (half % 2))
+    pulses = grid * np.append(on_time[-1] - 0.5, edges / (2j * np.pi * harmonics))
+    return pulses, grid * np.diff(np.interp((np.arange(grid + 1) - 0.5) / grid, instants, on_time))
