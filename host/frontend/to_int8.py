@@ -21,8 +21,9 @@ class ToInt8(Stage):
 
     kind: ClassVar[str] = "to_int8"
     offsets: NDArray[np.int32]
-    """One for each channel, as are the multipliers."""
+    """One for each channel."""
     multipliers: NDArray[np.uint32]
+    """One for each value of a line: [bands, channels], or [channels]."""
     max_outside: int
 
     def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
@@ -40,6 +41,8 @@ class ToInt8Settings(StageSettings):
     """A channel's range ends at the highest value that this percentile takes in any training record."""
     from_zero: bool = True
     """Otherwise the range starts at the lowest value of the opposite percentile."""
+    max_boost: Annotated[float, Field(ge=1)] = 1
+    """A band that is weak in every training record gets a range of its own, up to this many times narrower."""
     max_outside: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of a record's values that may lie outside the range."""
 
@@ -55,5 +58,6 @@ class ToInt8Settings(StageSettings):
         ranges = np.array([np.percentile(record.reshape(-1, channels), ends, axis=0) for record in examples])
         low = np.zeros(channels) if self.from_zero else np.floor(ranges[:, 0].min(axis=0))
         span = np.maximum(ranges[:, 1].max(axis=0) - low, 1)
-        multipliers = np.rint((255 << SHIFT) / span).astype(np.uint32)
+        band_span = np.clip(examples.max(axis=(0, 1)) - low, np.maximum(span / self.max_boost, 1), span)
+        multipliers = np.rint((255 << SHIFT) / band_span).astype(np.uint32)
         return ToInt8(low.astype(np.int32), multipliers, int(self.max_outside * np.prod(signal.shape)))
