@@ -1,1 +1,1 @@
-"""Hand-written C for the target: front-end stages, the application and boards."""
+"""Hand-written C: the stages of a monitor, the test application and the boards."""

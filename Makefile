@@ -1,0 +1,48 @@
+BOARD ?= nucleo-g474re
+KERNELS ?= tuned
+PYTHON ?= python3
+MONITORS ?= $(patsubst models/%/recipe.toml,%,$(wildcard models/*/recipe.toml))
+
+VENV := .venv
+DRIVEWATCH := $(VENV)/bin/drivewatch
+OUT := build/$(basename $(notdir $(BOARD)))
+COMPILER_EXTRA := $(if $(shell command -v arm-none-eabi-gcc),,$(VENV)/.has-clang)
+
+.PHONY: firmware hil test models bench clean
+
+# A monitor that fails does not keep the others from being tried.
+firmware: $(VENV)/.has-base $(COMPILER_EXTRA)
+	@status=0; for monitor in $(MONITORS); do \
+	    $(DRIVEWATCH) build $$monitor --board "$(BOARD)" --kernels $(KERNELS) -o "$(OUT)/$$monitor" || status=$$?; \
+	done; exit $$status
+
+hil: firmware
+	@status=0; for monitor in $(MONITORS); do \
+	    $(DRIVEWATCH) verify "$(OUT)/$$monitor" || status=$$?; \
+	done; exit $$status
+
+test: $(VENV)/.has-test
+	$(VENV)/bin/pytest -n 2
+
+models: $(VENV)/.has-train
+	set -e; for monitor in $(MONITORS); do \
+	    $(DRIVEWATCH) train models/$$monitor/recipe.toml $(if $(DATA),--data "$(DATA)") -o models/$$monitor/bundle; \
+	done
+
+bench: $(VENV)/.has-test
+	$(VENV)/bin/python benchmarks/run.py
+
+clean:
+	rm -rf build
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-base: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/python -m pip install --quiet --editable .
+	@touch $@
+
+# One stamp for each of pyproject.toml's extras.
+$(VENV)/.has-%: $(VENV)/.has-base
+	$(VENV)/bin/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

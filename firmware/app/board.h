@@ -1,0 +1,18 @@
+/* What the application needs of a board. Each driver in ../boards provides it. */
+#ifndef BOARD_H
+#define BOARD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define REGISTER(address) (*(volatile uint32_t *)(address))
+
+/* Sets up the clocks and the serial port. */
+void board_init(void);
+
+/* Waits for the next byte from the host. */
+uint8_t board_read(void);
+
+void board_write(const uint8_t *data, size_t bytes);
+
+#endif

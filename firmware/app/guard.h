@@ -1,0 +1,15 @@
+/* A library's memory, filled with garbage and set between two guards. */
+#ifndef GUARD_H
+#define GUARD_H
+
+#include <stdint.h>
+
+/* On each side. hil/footprint.py knows it too. */
+#define GUARD_BYTES 64u
+
+void guard_prepare(uint8_t *memory, uint32_t bytes);
+
+/* Stops the firmware if anything wrote to a guard. */
+void guard_check(const uint8_t *memory, uint32_t bytes);
+
+#endif

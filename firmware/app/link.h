@@ -1,0 +1,40 @@
+/* Frames on the serial port, the twin of hil/link.py.
+ *
+ * A frame is a sequence number, a kind, a payload and the CRC-32 of those three, between two flag bytes and with
+ * HDLC's escapes. The host asks and the target answers. A request that comes twice is carried out once.
+ */
+#ifndef LINK_H
+#define LINK_H
+
+#include <stdint.h>
+
+#define LINK_PAYLOAD_BYTES 1024u
+#define LINK_FLAG 0x7E
+
+enum link_kind {
+    LINK_HELLO = 1,
+    LINK_WRITE,
+    LINK_BEGIN,
+    LINK_FEED,
+    LINK_RUN,
+    LINK_COUNTS,
+    /* From the target only. */
+    LINK_DONE = 0x80,
+    LINK_REFUSED,
+    LINK_DAMAGED,
+    LINK_FAULT,
+    LINK_READY
+};
+
+typedef struct {
+    uint16_t bytes; /* of the payload */
+    uint8_t sequence, kind;
+    uint8_t payload[LINK_PAYLOAD_BYTES + 4]; /* and the checksum */
+} link_frame;
+
+/* Waits for a sound request that has not been answered yet. `reply` is the last answer, which may be asked for again. */
+void link_receive(link_frame *request, const link_frame *reply);
+
+void link_send(uint8_t sequence, uint8_t kind, const void *payload, uint32_t bytes);
+
+#endif

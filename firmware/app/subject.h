@@ -1,0 +1,27 @@
+/* The library under test, as the application sees it. network.c.j2 and monitor.c.j2 provide it. */
+#ifndef SUBJECT_H
+#define SUBJECT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Some values of one stage, for the host to compare. */
+typedef struct {
+    const void *data;
+    uint32_t bytes;
+    uint8_t stage;
+} subject_piece;
+
+/* Starts afresh with one of the image's libraries. False if there is none such, or it refuses to start. */
+bool subject_begin(uint32_t index);
+
+/* Offers input, and returns how many of the bytes were taken. `flags` are the subject's own. */
+uint32_t subject_push(const uint8_t *data, uint32_t bytes, uint32_t flags);
+
+/* Does a slice of the work that is due. False if there was none. */
+bool subject_step(void);
+
+/* The next piece of what the last step made, or one of no bytes. */
+subject_piece subject_peek(void);
+
+#endif

@@ -1,0 +1,106 @@
+/* Start-up, and what system.h declares. Addresses and bits are those of the Armv7-M Architecture Reference Manual. */
+#include "system.h"
+
+#include <string.h>
+
+#include "link.h"
+
+#define SYST_CSR REGISTER(0xE000E010u)
+#define SYST_RVR REGISTER(0xE000E014u)
+#define SYST_CVR REGISTER(0xE000E018u)
+#define ICSR REGISTER(0xE000ED04u)
+#define VTOR REGISTER(0xE000ED08u)
+#define CFSR REGISTER(0xE000ED28u)
+#define CPACR REGISTER(0xE000ED88u)
+#define DEMCR REGISTER(0xE000EDFCu)
+#define DWT_CTRL REGISTER(0xE0001000u)
+
+#define STACK_PAINT 0xC5C5C5C5u
+enum { SYSTICK = 15, STACKED_PC = 6 };
+
+extern uint8_t system_data_start[], system_data_end[], system_data_load[], system_bss_start[], system_bss_end[];
+extern uint32_t system_stack_start[], system_stack_end[];
+
+int main(void);
+void system_reset(void), system_start(void), system_exception(void), system_handle(const uint32_t *frame);
+
+static volatile uint32_t ticks_left;
+
+/* Devices only wake the core, with interrupts masked, so the table ends with the core's own exceptions. */
+__attribute__((section(".vectors"), used)) static const struct {
+    uint32_t *stack;
+    void (*handlers[SYSTICK])(void);
+} vectors = {system_stack_end,
+             {system_reset, system_exception, system_exception, system_exception, system_exception, system_exception,
+              system_exception, 0, 0, 0, system_exception, system_exception, 0, system_exception, system_exception}};
+
+/* A debugger or a loader may jump here without having read the table, so set the stack pointer again. */
+__attribute__((naked)) void system_reset(void)
+{
+    __asm volatile("ldr r0, =system_stack_end\n msr msp, r0\n bl system_start\n .ltorg");
+}
+
+void system_start(void)
+{
+    VTOR = (uint32_t)&vectors;
+#ifdef __ARM_FP
+    CPACR |= 0xFu << 20;
+    __asm volatile("dsb\n isb" ::: "memory");
+#endif
+#if __ARM_ARCH >= 7
+    DEMCR |= 1u << 24;
+    DWT_CTRL |= 1u;
+#endif
+    volatile uint32_t *unused;
+    __asm volatile("mov %0, sp" : "=r"(unused));
+    while (unused > system_stack_start)
+        *--unused = STACK_PAINT;
+    memcpy(system_data_start, system_data_load, (size_t)(system_data_end - system_data_start));
+    memset(system_bss_start, 0, (size_t)(system_bss_end - system_bss_start));
+    board_init();
+    main();
+}
+
+/* Hands the stacked registers to system_handle. Popping EXC_RETURN into the PC returns from the exception. */
+__attribute__((naked)) void system_exception(void)
+{
+    __asm volatile("mrs r0, msp\n push {r0, lr}\n bl system_handle\n pop {r0, pc}");
+}
+
+void system_handle(const uint32_t *frame)
+{
+    if ((ICSR & 0x1FFu) != SYSTICK)
+        system_fail(SYSTEM_EXCEPTION, frame[STACKED_PC], __ARM_ARCH >= 7 ? CFSR : 0);
+    if (--ticks_left == 0)
+        system_fail(SYSTEM_HANG, frame[STACKED_PC], 0);
+}
+
+void system_fail(enum system_fault fault, uint32_t pc, uint32_t detail)
+{
+    const uint32_t report[] = {(uint32_t)fault, pc, detail};
+    system_watch(0);
+    for (;;) {
+        link_send(0, LINK_FAULT, report, sizeof report);
+        while (board_read() != LINK_FLAG) {
+        }
+    }
+}
+
+void system_watch(uint32_t ticks)
+{
+    SYST_CSR = 0;
+    ticks_left = ticks;
+    if (ticks) {
+        SYST_RVR = 0xFFFFFFu;
+        SYST_CVR = 0;
+        SYST_CSR = 7; /* count the core's clock, and interrupt at zero */
+    }
+}
+
+uint32_t system_stack_bytes(void)
+{
+    const uint32_t *deepest = system_stack_start;
+    while (*deepest == STACK_PAINT)
+        deepest++;
+    return 4u * (uint32_t)(system_stack_end - deepest);
+}

@@ -1,0 +1,34 @@
+/* The core's own devices: faults, the watchdog, the cycle counter and the stack. */
+#ifndef SYSTEM_H
+#define SYSTEM_H
+
+#include <stdint.h>
+
+#include "board.h"
+
+/* Why the firmware stopped. hil/device.py has the words for each. */
+enum system_fault { SYSTEM_EXCEPTION, SYSTEM_HANG, SYSTEM_OUT_OF_BOUNDS, SYSTEM_LIBRARY_STATUS };
+
+/* RAM that the image does not use, where the host may put samples. From the linker script. */
+extern uint8_t system_spare_start[], system_spare_end[];
+
+/* Tells the host, now and whenever it asks again. */
+__attribute__((noreturn)) void system_fail(enum system_fault fault, uint32_t pc, uint32_t detail);
+
+/* From now on, it is a hang if `ticks` of 2^24 cycles pass before the next call. 0 turns the watchdog off. */
+void system_watch(uint32_t ticks);
+
+/* The deepest that the stack has been since reset. */
+uint32_t system_stack_bytes(void);
+
+/* DWT_CYCCNT: cycles on silicon, instructions in Renode, and 0 in QEMU and on a core without it. */
+static inline uint32_t system_cycles(void)
+{
+#if __ARM_ARCH >= 7
+    return REGISTER(0xE0001004u);
+#else
+    return 0;
+#endif
+}
+
+#endif

@@ -1,0 +1,92 @@
+"""Compiles and links a library with the test application."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from drivewatch.hil import footprint
+from drivewatch.hil.board import Board
+from drivewatch.hil.cmsis_nn import CmsisNn
+from drivewatch.hil.image import Image
+from drivewatch.hil.sources import FIRMWARE, render
+from drivewatch.hil.toolchain import Toolchain
+
+ELF, OBJECTS, LIBRARY = "firmware.elf", "objects", "library"
+_APP = FIRMWARE / "app"
+# The runtime gets no builtins: one inside memcpy would call memcpy.
+_FLAGS = {"application": ["-Os", "-fbuiltin", f"-I{_APP}"], "runtime": []}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What the application puts to the test."""
+
+    parts: Mapping[str, Mapping[str, str]]
+    """The library's files by name, under the part of the footprint that they count towards."""
+    adapter: str
+    """The C that provides app/subject.h."""
+    arena_bytes: int
+    interrupt_entry: str | None = None
+
+    @property
+    def identity(self) -> bytes:
+        return hashlib.sha256(repr(self).encode()).digest()[:16]
+
+
+def build_firmware(
+    folder: Path, subject: Subject, board: Board, toolchain: Toolchain, cmsis_nn: CmsisNn | None = None
+) -> Image:
+    """Write the library's sources, the objects and the ELF into `folder`."""
+    library, objects = folder / LIBRARY, folder / OBJECTS
+    library.mkdir()
+    objects.mkdir()
+    sources = [(path, "application") for path in sorted(_APP.glob("*.c"))] + [(FIRMWARE / "libc/string.c", "runtime")]
+    for part, files in subject.parts.items():
+        for name, text in files.items():
+            (library / name).write_text(text, encoding="utf-8")
+            if name.endswith((".c", ".S")):
+                sources.append((library / name, part))
+    includes = [f"-I{path}" for path in (cmsis_nn.includes if cmsis_nn else ())]
+
+    def compile_one(source: Path, part: str) -> Path:
+        target = objects / f"{source.name}.{part}.o"
+        toolchain.compile(source, target, [*includes, *_FLAGS.get(part, ["-fbuiltin"])])
+        return target
+
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        adapter, identity = Path(scratch, "subject.c"), ", ".join(map(str, subject.identity))
+        adapter.write_text(f"{subject.adapter}\nconst uint8_t firmware_identity[] = {{{identity}}};\n", "utf-8")
+        includes.append(f"-I{folder.absolute()}")
+        compiled = list(pool.map(lambda job: compile_one(*job), [*sources, (adapter, "application")]))
+    if cmsis_nn:
+        for cached in cmsis_nn.objects_for(compiled, toolchain):
+            shutil.copyfile(cached, objects / f"{cached.stem}.cmsis_nn.o")
+    return link_firmware(objects, board, toolchain, folder / ELF)
+
+
+def link_firmware(objects: Path, board: Board, toolchain: Toolchain, elf: Path) -> Image:
+    """Link the objects in that folder for `board`, adding to it the board's driver and linker script.
+
+    A first link, without limits, shows the stack to reserve and by how much the image may be too large.
+    """
+    toolchain.compile(
+        board.driver, objects / "board.application.o", [*_FLAGS["application"], f"-DBOARD_BAUD={board.baud}u"]
+    )
+    names = sorted(path.name for path in objects.glob("*.o"))
+
+    def link(stack_bytes: int, **limit: int) -> Image:
+        flash, ram = (memory.model_copy(update=limit) for memory in (board.flash, board.ram))
+        script = render("app/firmware.ld.j2", flash=flash, ram=ram, stack_bytes=stack_bytes, parts=footprint.PARTS)
+        (objects / "firmware.ld").write_text(script)
+        toolchain.link(objects, "firmware.ld", [f"./{name}" for name in names], elf)
+        return Image(elf)
+
+    trial = link(stack_bytes=16, bytes=1 << 28)
+    stack_bytes, usage = footprint.worst_stack_bytes(trial), footprint.total_usage(trial)
+    footprint.require_fit(footprint.Usage(usage.flash_bytes, usage.ram_bytes - 16 + stack_bytes), board)
+    return link(stack_bytes)

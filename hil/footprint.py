@@ -1,0 +1,104 @@
+"""Flash, RAM and worst-case stack of a linked image, by part."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rich.box import SIMPLE_HEAD
+from rich.table import Column, Table
+
+from drivewatch.codegen.errors import CheckError
+from drivewatch.hil.board import Board
+from drivewatch.hil.image import Image
+from drivewatch.hil.stack import StackAnalysis
+
+FORMAT_VERSION = 1
+PARTS = ("front_end", "network", "cmsis_nn", "runtime", "application")
+_GUARDS_BYTES = 2 * 64
+# Registers that the core stacks on an exception, those of the FPU included, and the most padding.
+_EXCEPTION_FRAME_BYTES = 104 + 4
+
+
+@dataclass(frozen=True)
+class Usage:
+    flash_bytes: int
+    ram_bytes: int
+
+
+def worst_stack_bytes(image: Image) -> int:
+    """The main program at its deepest, with the exception handler at its deepest on top."""
+    stack = StackAnalysis(image)
+    total = sum(stack.worst_bytes(image.symbols[name]) for name in ("system_reset", "system_exception"))
+    return _round_up(total + _EXCEPTION_FRAME_BYTES, 16)
+
+
+def total_usage(image: Image) -> Usage:
+    """From the first byte to the last, padding included."""
+    stored = [section for section in image.sections if section.in_flash]
+    code = [section for section in stored if not section.in_ram]
+    data_bytes = sum(section.bytes for section in stored if section.in_ram)
+    flash_bytes = max(each.address + each.bytes for each in code) - min(each.address for each in code) + data_bytes
+    ram = [section for section in image.sections if section.in_ram]
+    return Usage(flash_bytes, max(each.address + each.bytes for each in ram) - min(each.address for each in ram))
+
+
+def require_fit(usage: Usage, board: Board) -> None:
+    excesses = [
+        f"{used:,} bytes of {what}, {used - room:,} more than its {room:,}"
+        for what, used, room in (
+            ("flash", usage.flash_bytes, board.flash.bytes),
+            ("RAM", usage.ram_bytes, board.ram.bytes),
+        )
+        if used > room
+    ]
+    if excesses:
+        raise CheckError(
+            f"the firmware does not fit {board.name}: it needs {' and '.join(excesses)}; "
+            "try --stream or --ram, a smaller model or a larger board"
+        )
+
+
+def measure(image: Image, arena_bytes: int, interrupt_entry: str | None) -> dict[str, Any]:
+    """The figures of footprint.json. The function `interrupt_entry` may interrupt the library's others."""
+    flash, ram = dict.fromkeys(PARTS, 0), dict.fromkeys(PARTS, 0)
+    for section in image.sections:
+        if (part := section.name.rpartition(".")[2]) in PARTS:
+            (ram if section.in_ram else flash)[part] += section.bytes
+    # The application owns the library's state, but it is the library that needs it.
+    ram["network"] += arena_bytes
+    ram["front_end"] += image.symbols["subject_memory"].bytes - _GUARDS_BYTES - arena_bytes
+    monitor = Usage(*(sum(column.values()) - column["application"] for column in (flash, ram)))
+    total, stack_bytes = total_usage(image), worst_stack_bytes(image)
+    flash["application"] = total.flash_bytes - monitor.flash_bytes
+    ram["application"] = total.ram_bytes - stack_bytes - monitor.ram_bytes
+    monitor_stack_bytes = _library_stack_bytes(image, interrupt_entry)
+    return {
+        "flash_bytes": total.flash_bytes,
+        "ram_bytes": total.ram_bytes,
+        "stack_bytes": stack_bytes,
+        "monitor_flash_bytes": monitor.flash_bytes,
+        "monitor_ram_bytes": monitor.ram_bytes + monitor_stack_bytes,
+        "monitor_stack_bytes": monitor_stack_bytes,
+        "parts": {part: {"flash_bytes": flash[part], "ram_bytes": ram[part]} for part in PARTS if flash[part]},
+    }
+
+
+def footprint_table(footprint: dict[str, Any], board: Board) -> Table:
+    table = Table("Part", Column("Flash", justify="right"), Column("RAM", justify="right"), box=SIMPLE_HEAD)
+    for part, usage in footprint["parts"].items():
+        table.add_row(part.replace("_", " "), f"{usage['flash_bytes']:,}", f"{usage['ram_bytes']:,}")
+    table.add_row("worst-case stack", "", f"{footprint['stack_bytes']:,}", end_section=True)
+    table.add_row("whole firmware", f"{footprint['flash_bytes']:,}", f"{footprint['ram_bytes']:,}")
+    table.add_row("without the application", *(f"{footprint[f'monitor_{kind}_bytes']:,}" for kind in ("flash", "ram")))
+    table.add_row("the board has", f"{board.flash.bytes:,}", f"{board.ram.bytes:,}")
+    return table
+
+
+def _library_stack_bytes(image: Image, interrupt_entry: str | None) -> int:
+    stack = StackAnalysis(image)
+    library = [function for function in image.functions if function.section in (".text.front_end", ".text.network")]
+    deepest = max(map(stack.worst_bytes, library))
+    return deepest + (stack.worst_bytes(image.symbols[interrupt_entry]) if interrupt_entry else 0)
+
+
+def _round_up(value: int, step: int) -> int:
+    return -(-value // step) * step

@@ -1,0 +1,58 @@
+"""An image in QEMU, which runs Helium and raises faults that Renode lets pass."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.hil.board import Board
+from drivewatch.hil.device import FirmwareError
+from drivewatch.hil.image import Image
+from drivewatch.hil.link import Link
+from drivewatch.hil.process import emulator_process
+
+_QEMU = "qemu-system-arm"
+# Time follows the instructions, about one to a tick of the clock, so the watchdog does not depend on the host's load.
+_ARGUMENTS = (
+    *("-nodefaults", "-display", "none", "-icount", "shift=5,sleep=off"),
+    *("-semihosting-config", "enable=on,target=native", "-device", "loader,file=firmware.elf,cpu-num=0"),
+)
+
+
+class QemuTarget:
+    def __init__(self, image: Image, process: subprocess.Popen[bytes], log: Path) -> None:
+        assert process.stdin and process.stdout
+        self.image, self._process, self._log = image, process, log
+        self.link = Link(process.stdout.fileno(), process.stdin.fileno(), self.check_health)
+
+    def load(self, data: bytes) -> None:
+        """Semihosting makes the link quick enough."""
+
+    def program_counter(self) -> None:
+        """QEMU is not asked: when the core locks up, it prints the registers itself and stops."""
+
+    def check_health(self) -> None:
+        lines = [line for line in self._log.read_text(errors="replace").splitlines() if "warning:" not in line]
+        if self._process.poll() is not None or any("fatal" in line for line in lines):
+            raise FirmwareError("QEMU stopped: " + "\n".join(lines[:8]))
+
+
+def require_qemu() -> None:
+    if not shutil.which(_QEMU):
+        raise InputError(f"{_QEMU} is not on the PATH; install QEMU with the system's package manager")
+
+
+@contextmanager
+def qemu_target(image: Image, board: Board) -> Iterator[QemuTarget]:
+    require_qemu()
+    with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch:
+        shutil.copyfile(image.path, Path(scratch, "firmware.elf"))
+        log = Path(scratch, "log")
+        with (
+            log.open("wb") as errors,
+            emulator_process([_QEMU, *board.qemu, *_ARGUMENTS], cwd=scratch, stderr=errors) as process,
+        ):
+            yield QemuTarget(image, process, log)
