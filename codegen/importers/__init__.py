@@ -1,0 +1,34 @@
+"""From a model file to a verified graph."""
+
+from pathlib import Path
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.graph import Graph
+
+MAX_FILE_BYTES = 128 << 20
+
+
+def load_graph(path: Path, calibration: Path | None = None) -> Graph:
+    """Read an int8 .tflite file, or an .onnx file that is either quantized or comes with calibration data."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix not in (".tflite", ".onnx"):
+            raise InputError("a model's name must end in .tflite or .onnx; export it to one of those formats")
+        if not path.is_file():
+            raise InputError("this is not a file" if path.exists() else "there is no such file")
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
+            raise InputError(f"the file has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+        # Each format's libraries load only when a file needs them.
+        if suffix == ".onnx":
+            from drivewatch.codegen.importers.onnx import load_onnx
+
+            return load_onnx(path, calibration)
+        if calibration is not None:
+            raise InputError("--calibrate is for float .onnx models; a .tflite model must already be int8")
+        from drivewatch.codegen.importers.tflite import read_tflite
+
+        return read_tflite(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {error.strerror}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error

@@ -1,0 +1,46 @@
+"""Gathers all that stands in a model's way, to report it at once."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.shapes import GraphError
+
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error)
+"""What Python and NumPy raise when a layer's operands are not of the number, type or size that its format demands."""
+
+
+class UnsupportedError(InputError):
+    """A layer is sound, but beyond what the graph can express."""
+
+
+class BlockedError(Exception):
+    """A layer cannot be judged, since it reads the output of one that has been reported."""
+
+
+def support(condition: object, reason: str) -> None:
+    if not condition:
+        raise UnsupportedError(reason)
+
+
+class Problems:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    @contextmanager
+    def of_layer(self, name: str, kind: str) -> Iterator[None]:
+        """Note a failure of the block, and carry on."""
+        try:
+            yield
+        except BlockedError:
+            pass
+        except (UnsupportedError, GraphError) as error:
+            self.lines.append(f"{name!r} ({kind}): {error}")
+        except MALFORMED as error:
+            self.lines.append(f"{name!r} ({kind}): its operands are malformed ({error})")
+
+    def raise_any(self) -> None:
+        if count := len(self.lines):
+            heading = f"{count} {'layer' if count == 1 else 'layers'} cannot be compiled"
+            raise InputError("\n  ".join([f"{heading} (docs/models.md lists what can):", *self.lines]))

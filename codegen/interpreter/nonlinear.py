@@ -1,0 +1,74 @@
+"""Functions of one value, as tables, and softmax."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.codegen import scales
+from drivewatch.codegen.graph import Softmax, Unary
+from drivewatch.codegen.interpreter import fixed_point
+from drivewatch.codegen.interpreter.fixed_point import Integers, high_product, rescale, rounding_shift, saturating_shift
+
+
+def unary_table(op: Unary) -> NDArray[np.int8]:
+    """The result for each input from -128 to 127."""
+    source = op.inputs[0]
+    values = np.arange(-128, 128, dtype=np.int64)
+    x = values - source.zero_point
+    match op.kind:
+        case "relu6":
+            # TFLite Micro clamps on the input's scale and ignores the output's.
+            result = np.clip(values, source.zero_point, scales.quantize_value(6, source))
+        case "logistic":
+            result = rounding_shift(fixed_point.logistic(_sigmoid_input(op, x)), 23) - 128
+        case "tanh":
+            result = rounding_shift(fixed_point.tanh(_sigmoid_input(op, x)), 24)
+        case "hard_swish":
+            result = _hard_swish(op, x) + op.output.zero_point
+        case _:
+            result = _piecewise_linear(op, x) + op.output.zero_point
+    return np.clip(result, -128, 127).astype(np.int8)
+
+
+def softmax_exponentials(op: Softmax) -> NDArray[np.int32]:
+    """The exponential, in Q0, of a value that lies 0, 1... 255 below its row's maximum."""
+    multiplier, radius = scales.softmax_input(op)
+    below = np.arange(256, dtype=np.int64)
+    differences = rescale(-np.minimum(below, radius), multiplier)
+    exponentials = fixed_point.exp_negative(differences, scales.SOFTMAX_DIFFERENCE_BITS)
+    return np.where(below <= radius, exponentials, 0).astype(np.int32)
+
+
+def softmax(op: Softmax, x: NDArray[np.int8]) -> Integers:
+    below = x.max(axis=-1, keepdims=True).astype(np.int16) - x
+    exponentials = softmax_exponentials(op).astype(np.int64)[below]
+    total = rounding_shift(exponentials, scales.SOFTMAX_SUM_BITS).sum(axis=-1, keepdims=True)
+    leading_zeros = 32 - np.frexp(total)[1].astype(np.int64)
+    reciprocal = fixed_point.reciprocal_of_one_plus((total << leading_zeros) - 2**31)
+    bits = scales.SOFTMAX_SUM_BITS - leading_zeros + 23
+    return rounding_shift(high_product(reciprocal, exponentials), bits) - 128
+
+
+def _piecewise_linear(op: Unary, x: Integers) -> Integers:
+    result = rescale(np.abs(x) if op.kind == "abs" else x, scales.rescale_multiplier(op))
+    if op.kind == "leaky_relu":
+        return np.where(x < 0, rescale(x, scales.leak_multiplier(op)), result)
+    return np.maximum(result, 0) if op.kind == "relu" else result
+
+
+def _sigmoid_input(op: Unary, x: Integers) -> Integers:
+    """In Q4. From the radius on, the largest such number, which saturates both functions."""
+    multiplier, radius = scales.sigmoid_input(op)
+    return np.select([x <= -radius, x >= radius], [-fixed_point.ONE, fixed_point.ONE], rescale(x, multiplier))
+
+
+def _hard_swish(op: Unary, x: Integers) -> Integers:
+    """x times a gate that rises from 0 at -3 to 1 at +3, in 16-bit arithmetic."""
+    output, to_gate = scales.hard_swish_multipliers(op)
+    x = x << 7
+    if to_gate.shift > 0:
+        gate = high_product(saturating_shift(x, min(to_gate.shift - 1, 16), 16), to_gate.value, 16)
+        gate = saturating_shift(gate, 1, 16)
+    else:
+        gate = rounding_shift(high_product(x, to_gate.value, 16), -to_gate.shift)
+    product = high_product(x, output.value, 16) * ((gate + 2**15) >> 1)
+    return rounding_shift(np.sign(product) * (np.abs(product) >> 15), -output.shift)

@@ -1,0 +1,152 @@
+"""The integer parameters of each operator, derived from its scales as TFLite Micro derives them.
+
+Whether a product or a quotient is taken in float32 or in double changes the last bits of a multiplier, and now and
+then an output. Each function keeps TFLite Micro's choice.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from drivewatch.codegen.graph import Binary, Dense, Pool, Reduce, Softmax, Tensor, Unary, Weighted
+
+ADD_LEFT_SHIFT = 20
+"""The fractional bits given to both terms of a sum before they are brought to one scale."""
+SOFTMAX_DIFFERENCE_BITS = 5
+SOFTMAX_SUM_BITS = 12
+SIGMOID_INPUT_BITS = 4
+"""These three count the integer bits of a 32-bit fixed-point number."""
+
+FIXED_OUTPUTS = {"softmax": (1 / 256, -128), "logistic": (1 / 256, -128), "tanh": (1 / 128, 0)}
+"""The scale and zero point that these kernels' results always have."""
+
+_ACTIVATION_BOUNDS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0)}
+
+
+class Multiplier(NamedTuple):
+    """The factor `value * 2**(shift - 31)`.
+
+    It is applied in three steps: a shift left if `shift` is positive; `(x * value + 2**30) >> 31`; and if `shift` is
+    negative, a shift right that rounds halves away from zero.
+    """
+
+    value: int
+    shift: int
+
+
+class AddMultipliers(NamedTuple):
+    """`output(first(a << ADD_LEFT_SHIFT) +- second(b << ADD_LEFT_SHIFT))`, with zero points taken off a and b."""
+
+    first: Multiplier
+    second: Multiplier
+    output: Multiplier
+
+
+class FixedPointInput(NamedTuple):
+    """Brings an offset from the zero point, or from a row's maximum, to fixed point, if it lies within `radius`."""
+
+    multiplier: Multiplier
+    radius: int
+
+
+def quantize_multiplier(real: float) -> Multiplier:
+    """The nearest multiplier whose value is from 2**30 to 2**31 - 1 in size, or zero if `real` is below 2**-32."""
+    fraction, shift = math.frexp(real)
+    value = _round(fraction * 2**31)
+    if value == 2**31:
+        value, shift = 2**30, shift + 1
+    return Multiplier(value, shift) if shift >= -31 else Multiplier(0, 0)
+
+
+def quantize_value(real: float, tensor: Tensor) -> int:
+    """The value of `tensor` that stands for `real`, or the nearest that does."""
+    steps = _float32(real / tensor.scale)
+    return min(max(tensor.zero_point + _round(min(max(steps, -256), 256)), -128), 127)
+
+
+def activation_range(op: Weighted | Pool | Binary) -> tuple[int, int]:
+    """The least and the greatest value that the operator writes."""
+    low, high = _ACTIVATION_BOUNDS.get(op.activation, (-math.inf, math.inf))
+    return quantize_value(low, op.output), quantize_value(high, op.output)
+
+
+def channel_multipliers(op: Weighted) -> list[Multiplier]:
+    """From the accumulator to the output, less its zero point: one for each output channel."""
+    products = [op.inputs[0].scale * float(scale) for scale in op.weight_scales]
+    if isinstance(op, Dense) and len(products) == 1:
+        products = [_float32(products[0])]
+    multipliers = [quantize_multiplier(product / op.output.scale) for product in products]
+    return multipliers * (len(op.weights) // len(multipliers))
+
+
+def add_multipliers(op: Binary) -> AddMultipliers:
+    """For a sum or a difference."""
+    first, second = (tensor.scale for tensor in op.inputs)
+    common = 2 * max(first, second)
+    output = common / (2**ADD_LEFT_SHIFT * op.output.scale)
+    return AddMultipliers(*map(quantize_multiplier, (first / common, second / common, output)))
+
+
+def mul_multiplier(op: Binary) -> Multiplier:
+    """For the product of the inputs, each less its zero point."""
+    return quantize_multiplier(op.inputs[0].scale * op.inputs[1].scale / op.output.scale)
+
+
+def reduced_count(op: Reduce) -> int:
+    """How many values go into each output."""
+    return math.prod(op.inputs[0].shape[axis] for axis in op.axes)
+
+
+def mean_multiplier(op: Reduce) -> Multiplier:
+    """For the sum of the inputs, each less the zero point. It includes the division, so its value may be small."""
+    count = reduced_count(op)
+    value, shift = quantize_multiplier(op.inputs[0].scale / op.output.scale)
+    bits = min(count.bit_length() - 1, 31 + shift)
+    return Multiplier((value << bits) // count, shift - bits)
+
+
+def rescale_multiplier(op: Unary) -> Multiplier:
+    """From the input's scale to the output's, for a requantization, an absolute value or a plain or leaky ReLU."""
+    ratio = op.inputs[0].scale / op.output.scale
+    return quantize_multiplier(_float32(ratio) if op.kind in ("relu", "leaky_relu") else ratio)
+
+
+def leak_multiplier(op: Unary) -> Multiplier:
+    """For a leaky ReLU's inputs below zero."""
+    return quantize_multiplier(_float32(_float32(op.inputs[0].scale * _float32(op.alpha)) / op.output.scale))
+
+
+def hard_swish_multipliers(op: Unary) -> tuple[Multiplier, Multiplier]:
+    """From the input shifted left by 7 bits to the output, and to a gate that is +-1 at +-3. Values have 16 bits."""
+
+    def narrow(divisor: float) -> Multiplier:
+        value, shift = quantize_multiplier(_float32(op.inputs[0].scale / 128 / divisor))
+        return Multiplier(min((value + 2**15) >> 16, 2**15 - 1), shift)
+
+    return narrow(op.output.scale), narrow(3 / 32768)
+
+
+def sigmoid_input(op: Unary) -> FixedPointInput:
+    """For tanh and logistic, which saturate from the radius on."""
+    return _fixed_point_input(op.inputs[0].scale, SIGMOID_INPUT_BITS)
+
+
+def softmax_input(op: Softmax) -> FixedPointInput:
+    """A value further than the radius below its row's maximum counts as nothing."""
+    return _fixed_point_input(_float32(op.beta) * op.inputs[0].scale, SOFTMAX_DIFFERENCE_BITS, limit=2**31 - 1)
+
+
+def _fixed_point_input(scale: float, integer_bits: int, limit: float = math.inf) -> FixedPointInput:
+    one = 2 ** (31 - integer_bits)
+    multiplier = quantize_multiplier(min(scale * one, limit))
+    return FixedPointInput(multiplier, math.floor((2**integer_bits - 1) * one / 2**multiplier.shift))
+
+
+def _float32(real: float) -> float:
+    """A double product or quotient of two float32 values, rounded this way, is the float32 one."""
+    return float(np.float32(real))
+
+
+def _round(real: float) -> int:
+    return int(math.copysign(math.floor(abs(real) + 0.5), real))

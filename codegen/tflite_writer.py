@@ -1,0 +1,245 @@
+"""From a graph to a standard .tflite file, the same to the byte on each run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import flatbuffers
+import numpy as np
+import tflite
+from numpy.typing import ArrayLike, NDArray
+
+from drivewatch.codegen import shapes
+from drivewatch.codegen.builder import Builder, quantization_of
+from drivewatch.codegen.graph import (
+    Binary,
+    Concat,
+    Conv,
+    Dense,
+    Graph,
+    Op,
+    Pad,
+    Pair,
+    Pool,
+    Reduce,
+    Reshape,
+    Slice,
+    Softmax,
+    Tensor,
+    Transpose,
+    Unary,
+    Weighted,
+)
+from drivewatch.codegen.tflite_names import ACTIVATIONS, BINARY, POOLS, REDUCTIONS, SAME, UNARY, VALID
+from drivewatch.codegen.verifier import verify
+
+_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 5, "HARD_SWISH": 1, "RESHAPE": 1}
+"""The version of each operator that takes int8, where that is not 2."""
+
+
+def write_tflite(graph: Graph) -> bytes:
+    file = _File()
+    inputs = [file.tensor(tensor) for tensor in verify(graph).inputs]
+    for op in graph.ops:
+        for step in _expressible(op):
+            _write_op(file, step)
+    return file.finish(inputs, [file.tensor(tensor) for tensor in graph.outputs])
+
+
+class _File:
+    """A flatbuffer in the making."""
+
+    def __init__(self) -> None:
+        self.builder = flatbuffers.Builder()
+        self.buffers = [self.table("Buffer")]
+        self.tensors: list[int] = []
+        self.operators: list[int] = []
+        self.kinds: dict[str, int] = {}
+        self.indices: dict[Tensor, int] = {}
+
+    def table(self, name: str, /, **fields: Any) -> int:
+        for field, value in fields.items():
+            if isinstance(value, str):
+                fields[field] = self.builder.CreateString(value)
+            elif isinstance(value, np.ndarray):
+                fields[field] = self.builder.CreateNumpyVector(value)
+            elif isinstance(value, list):
+                self.builder.StartVector(4, len(value), 4)
+                for offset in reversed(value):
+                    self.builder.PrependUOffsetTRelative(offset)
+                fields[field] = self.builder.EndVector()
+        getattr(tflite, f"{name}Start")(self.builder)
+        for field, value in fields.items():
+            getattr(tflite, f"{name}Add{field}")(self.builder, value)
+        return getattr(tflite, f"{name}End")(self.builder)
+
+    def tensor(self, tensor: Tensor) -> int:
+        if tensor not in self.indices:
+            quantization = self.quantization([tensor.scale], tensor.zero_point)
+            self.indices[tensor] = self._declare(tensor.name, tensor.shape, "INT8", tensor.data, **quantization)
+        return self.indices[tensor]
+
+    def constant(self, name: str, values: NDArray, **quantization: int) -> int:
+        return self._declare(name, values.shape, values.dtype.name.upper(), values, **quantization)
+
+    def quantization(self, scales: ArrayLike, zero_point: int = 0, axis: int = 0) -> dict[str, int]:
+        values = np.array(scales, np.float32)
+        zero_points = np.full(len(values), zero_point, np.int64)
+        table = self.table("QuantizationParameters", Scale=values, ZeroPoint=zero_points, QuantizedDimension=axis)
+        return {"Quantization": table}
+
+    def operator(self, op: Op, kind: str, more_inputs: Sequence[int] = (), options: str = "", **fields: Any) -> None:
+        inputs = _int32([*map(self.tensor, op.inputs), *more_inputs])
+        if isinstance(op, Weighted | Pool | Binary):
+            fields["FusedActivationFunction"] = ACTIVATIONS.index(op.activation)
+        extra = {}
+        if options:
+            table = self.table(f"{options}Options", **fields)
+            extra = {"BuiltinOptionsType": getattr(tflite.BuiltinOptions, f"{options}Options"), "BuiltinOptions": table}
+        index = self.kinds.setdefault(kind, len(self.kinds))
+        outputs = _int32([self.tensor(op.output)])
+        self.operators.append(self.table("Operator", OpcodeIndex=index, Inputs=inputs, Outputs=outputs, **extra))
+
+    def finish(self, inputs: list[int], outputs: list[int]) -> bytes:
+        graph = self.table(
+            "SubGraph",
+            Tensors=self.tensors,
+            Inputs=_int32(inputs),
+            Outputs=_int32(outputs),
+            Operators=self.operators,
+            Name="main",
+        )
+        codes = []
+        for kind in self.kinds:
+            code, version = getattr(tflite.BuiltinOperator, kind), _VERSIONS.get(kind, 2)
+            codes.append(self.table("OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=code, Version=version))
+        model = self.table(
+            "Model", Version=3, OperatorCodes=codes, Subgraphs=[graph], Description="drivewatch", Buffers=self.buffers
+        )
+        self.builder.Finish(model, b"TFL3")
+        return bytes(self.builder.Output())
+
+    def _declare(self, name: str, shape: shapes.Shape, kind: str, values: NDArray | None, **fields: int) -> int:
+        if values is not None:
+            content = np.frombuffer(values.tobytes(), np.uint8)
+            self.builder.Prep(16, len(content))  # The schema's alignment for a buffer.
+            fields["Buffer"] = len(self.buffers)
+            self.buffers.append(self.table("Buffer", Data=content))
+        code = getattr(tflite.TensorType, kind)
+        self.tensors.append(self.table("Tensor", Name=name, Shape=_int32(shape), Type=code, **fields))
+        return len(self.tensors) - 1
+
+
+def _write_op(file: _File, op: Op) -> None:
+    def integers(*operands: ArrayLike) -> list[int]:
+        return [file.constant(f"{op.name}/operand{i + 1}", _int32(each)) for i, each in enumerate(operands)]
+
+    match op:
+        case Conv():
+            _write_conv(file, op)
+        case Dense():
+            operands = _weights_and_bias(file, op, op.weights, 0)
+            file.operator(op, "FULLY_CONNECTED", operands, "FullyConnected", KeepNumDims=len(op.output.shape) != 2)
+        case Pool():
+            window = {"FilterHeight": op.window[0], "FilterWidth": op.window[1]}
+            file.operator(op, _name(POOLS, op.kind), (), "Pool2D", **window, **_window(op))
+        case Reduce():
+            keep = len(op.output.shape) == len(op.inputs[0].shape)
+            file.operator(op, _name(REDUCTIONS, op.kind), integers(op.axes), "Reducer", KeepDims=keep)
+        case Binary():
+            file.operator(op, _name(BINARY, op.kind), (), op.kind.title())
+        case Unary(kind="leaky_relu"):
+            file.operator(op, "LEAKY_RELU", (), "LeakyRelu", Alpha=op.alpha)
+        case Unary():
+            file.operator(op, _name(UNARY, op.kind))
+        case Softmax():
+            file.operator(op, "SOFTMAX", (), "Softmax", Beta=op.beta)
+        case Concat():
+            file.operator(op, "CONCATENATION", (), "Concatenation", Axis=op.axis)
+        case Pad() if op.value == op.output.zero_point:
+            file.operator(op, "PAD", integers(op.padding))
+        case Pad():
+            filler = replace(op.output, name=f"{op.name}/value", shape=(), data=np.array(op.value, np.int8))
+            file.operator(op, "PADV2", [*integers(op.padding), file.tensor(filler)])
+        case Reshape():
+            file.operator(op, "RESHAPE", integers(op.output.shape))
+        case Transpose():
+            file.operator(op, "TRANSPOSE", integers(op.permutation))
+        case Slice():
+            stops = [r[-1] + (1 if r.step > 0 else -1) for r in op.ranges]
+            operands = integers([r.start for r in op.ranges], stops, [r.step for r in op.ranges])
+            to_the_end = sum(1 << axis for axis, stop in enumerate(stops) if stop < 0)
+            file.operator(op, "STRIDED_SLICE", operands, "StridedSlice", EndMask=to_the_end)
+
+
+def _write_conv(file: _File, op: Conv) -> None:
+    fields = {"DilationHFactor": op.dilation[0], "DilationWFactor": op.dilation[1], **_window(op)}
+    if op.groups > 1 and op.weights.shape[3] == 1:
+        operands = _weights_and_bias(file, op, np.swapaxes(op.weights, 0, 3), 3)
+        multiplier = len(op.weights) // op.groups
+        file.operator(op, "DEPTHWISE_CONV_2D", operands, "DepthwiseConv2D", DepthMultiplier=multiplier, **fields)
+    else:
+        file.operator(op, "CONV_2D", _weights_and_bias(file, op, op.weights, 0), "Conv2D", **fields)
+
+
+def _weights_and_bias(file: _File, op: Weighted, weights: NDArray, channel_axis: int) -> list[int]:
+    bias_scales = op.weight_scales * np.float32(op.inputs[0].scale)
+    return [
+        file.constant(f"{op.name}/weights", weights, **file.quantization(op.weight_scales, axis=channel_axis)),
+        file.constant(f"{op.name}/bias", op.bias, **file.quantization(bias_scales)),
+    ]
+
+
+def _window(op: Conv | Pool) -> dict[str, Any]:
+    return {"StrideH": op.stride[0], "StrideW": op.stride[1], "Padding": _padding_code(op)}
+
+
+def _padding_code(op: Conv | Pool) -> int | None:
+    """The named padding that gives the same windows, if there is one."""
+    span = op.window if isinstance(op, Pool) else shapes.kernel_span(op.weights.shape[1:3], op.dilation)
+    if not np.any(op.padding):
+        return VALID
+    same = replace(op, padding=shapes.same_padding(op.inputs[0].shape, span, op.stride))
+    alike = _before(same) == _before(op) and shapes.output_shape(same) == op.output.shape
+    return SAME if alike else None
+
+
+def _before(op: Conv | Pool) -> Pair:
+    return op.padding[0][0], op.padding[1][0]
+
+
+def _expressible(op: Op) -> list[Op]:
+    """The operator as one or more that TFLite has."""
+    builder, source, shape = Builder(), op.inputs[0], shapes.output_shape(op)
+    if isinstance(op, Conv | Pool) and _padding_code(op) is None:
+        if isinstance(op, Pool) and op.kind == "average":
+            return _average_everywhere_then_pick(op)
+        value = source.zero_point if isinstance(op, Conv) else -128
+        padded = builder.add(Pad, f"{op.name}/padded", source, padding=((0, 0), *op.padding, (0, 0)), value=value)
+        return [*builder.ops, replace(op, inputs=(padded,), padding=((0, 0), (0, 0)))]
+    kept = isinstance(op, Dense) and op.output.shape[:-1] == source.shape[:-1]
+    if isinstance(op, Slice | Dense) and op.output.shape != shape and not kept:
+        inner = replace(op.output, name=f"{op.name}/unshaped", shape=shape)
+        return [replace(op, output=inner), Reshape(name=op.name, inputs=(inner,), output=op.output)]
+    return [op]
+
+
+def _average_everywhere_then_pick(op: Pool) -> list[Op]:
+    """Padding cannot be spelled out, as it does not count towards an average; but SAME at stride 1 has the windows."""
+    source = op.inputs[0]
+    same = replace(op, stride=(1, 1), padding=shapes.same_padding(source.shape, op.window, (1, 1)))
+    averages = Tensor(f"{op.name}/everywhere", source.shape, *quantization_of(op.output))
+    starts = np.subtract(_before(same), _before(op)).tolist()
+    rows, columns = (range(starts[i], source.shape[1 + i], op.stride[i])[: op.output.shape[1 + i]] for i in (0, 1))
+    fits = min(starts) >= 0 and (len(rows), len(columns)) == op.output.shape[1:3]
+    shapes.require(fits, f"layer {op.name!r}: TFLite cannot express an average pool with the padding {op.padding}")
+    ranges = range(source.shape[0]), rows, columns, range(source.shape[3])
+    return [replace(same, output=averages), Slice(name=op.name, inputs=(averages,), output=op.output, ranges=ranges)]
+
+
+def _name(names: dict[str, str], kind: str) -> str:
+    return next(name for name, each in names.items() if each == kind)
+
+
+def _int32(values: ArrayLike) -> NDArray[np.int32]:
+    return np.array(values, np.int32)

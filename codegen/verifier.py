@@ -1,0 +1,117 @@
+"""The rules that every graph keeps, so that later stages need not check them."""
+
+import math
+
+import numpy as np
+
+from drivewatch.codegen import scales
+from drivewatch.codegen.graph import Binary, Concat, Graph, Op, Pad, Reduce, Softmax, Tensor, Unary, Weighted
+from drivewatch.codegen.shapes import MAX_VALUES, GraphError, has_right_shape, output_shape, require
+
+MAX_AXES = 6
+MAX_OPS = 4096
+MAX_TOTAL_VALUES = 1 << 28
+MAX_SOFTMAX_CLASSES = 2**scales.SOFTMAX_SUM_BITS - 1
+SCALE_RANGE = (1e-18, 1e18)
+"""Any two such scales have a product and a quotient within float32's range."""
+
+
+def verify(graph: Graph) -> Graph:
+    """Return the graph if it is sound, else raise a GraphError that names the layer."""
+    require(graph.inputs and graph.outputs, "the model has no input or no output")
+    require(len(graph.ops) <= MAX_OPS, f"the model has {len(graph.ops):,} layers; the limit is {MAX_OPS:,}")
+    for tensor in graph.inputs:
+        verify_tensor(tensor)
+        require(tensor.data is None, f"the input {tensor.name!r} is a constant")
+    known = set(graph.inputs)
+    require(len(known) == len(graph.inputs), "the model lists an input twice")
+    for op in graph.ops:
+        try:
+            verify_op(op)
+            require(all(t in known or t.data is not None for t in op.inputs), "it comes before one of its inputs")
+            require(any(t in known for t in op.inputs), "all its inputs are constants")
+            require(op.output not in known and op.output.data is None, "its output already has a value")
+        except GraphError as error:
+            raise GraphError(f"layer {op.name!r}: {error}") from None
+        known.add(op.output)
+    for tensor in graph.outputs:
+        require(tensor in known, f"the output {tensor.name!r} does not depend on any input")
+    total = sum(math.prod(tensor.shape) for tensor in known)
+    require(total <= MAX_TOTAL_VALUES, f"the model's tensors hold {total:,} values; the limit is {MAX_TOTAL_VALUES:,}")
+    return graph
+
+
+def verify_tensor(tensor: Tensor) -> None:
+    name, shape, scale = f"the tensor {tensor.name!r}", tensor.shape, tensor.scale
+    require(len(shape) <= MAX_AXES, f"{name} has {len(shape)} axes; the limit is {MAX_AXES}")
+    require(all(size > 0 for size in shape), f"{name} has the empty shape {shape}")
+    require(math.prod(shape) <= MAX_VALUES, f"{name} has the shape {shape}; the limit is {MAX_VALUES:,} values")
+    low, high = SCALE_RANGE
+    require(low <= scale <= high, f"{name} has the scale {scale:g}, which is not from {low:g} to {high:g}")
+    require(float(np.float32(scale)) == scale, f"{name} has a scale that is not a float32")
+    require(-128 <= tensor.zero_point <= 127, f"{name} has the zero point {tensor.zero_point}, which is not an int8")
+    if tensor.data is not None:
+        require(tensor.data.dtype == np.int8 and tensor.data.shape == shape, f"{name} does not match its values")
+
+
+def verify_op(op: Op) -> None:
+    count = len(op.inputs)
+    require(count > 0 if isinstance(op, Concat) else count == 1 + isinstance(op, Binary), f"it has {count} inputs")
+    for tensor in (*op.inputs, op.output):
+        verify_tensor(tensor)
+    require(has_right_shape(op), f"its output has the shape {op.output.shape}, but it makes {output_shape(op)}")
+    match op:
+        case Weighted():
+            _verify_weights(op)
+        case Binary(kind="mul"):
+            _require_headroom(scales.mul_multiplier(op), 255 * 255)
+        case Binary():
+            require(scales.add_multipliers(op).output.shift <= 0, "its output's scale is too small for its inputs'")
+        case Reduce(kind="mean"):
+            _require_headroom(scales.mean_multiplier(op), 255 * scales.reduced_count(op))
+        case Pad():
+            require(-128 <= op.value <= 127, f"it pads with {op.value}, which is not an int8")
+        case Unary():
+            _verify_unary(op)
+        case Softmax():
+            _verify_softmax(op)
+
+
+def _verify_weights(op: Weighted) -> None:
+    channels = len(op.weights)
+    require(op.weights.dtype == np.int8 and op.bias.dtype == np.int32, "its weights are not int8 or its bias not int32")
+    require(op.bias.shape == (channels,), f"it has {op.bias.size} biases for {channels} channels")
+    count = op.weight_scales.size
+    require(op.weight_scales.shape in ((1,), (channels,)), f"it has {count} weight scales for {channels} channels")
+    require(np.all((op.weight_scales >= 0) & (op.weight_scales <= SCALE_RANGE[1])), "a weight scale is out of range")
+    _require_headroom(max(scales.channel_multipliers(op), key=lambda multiplier: multiplier.shift), 1)
+
+
+def _verify_unary(op: Unary) -> None:
+    if op.kind in scales.FIXED_OUTPUTS:
+        _require_fixed_output(op, op.kind)
+    elif op.kind == "hard_swish":
+        require(scales.hard_swish_multipliers(op)[0].shift <= 0, "its output's scale is under 1/128 of its input's")
+    elif op.kind != "relu6":
+        _require_headroom(scales.rescale_multiplier(op), 255)
+    if op.kind == "leaky_relu":
+        require(abs(op.alpha) <= 1e6, f"its slope {op.alpha:g} is out of range")
+        _require_headroom(scales.leak_multiplier(op), 255)
+
+
+def _verify_softmax(op: Softmax) -> None:
+    _require_fixed_output(op, "softmax")
+    shape = op.output.shape
+    require(shape and shape[-1] <= MAX_SOFTMAX_CLASSES, f"it must have from 1 to {MAX_SOFTMAX_CLASSES:,} classes")
+    valid = 0 < op.beta <= SCALE_RANGE[1] and scales.softmax_input(op).multiplier.shift > 0
+    require(valid, f"its beta {op.beta:g} times its input's scale {op.inputs[0].scale:g} is out of range")
+
+
+def _require_fixed_output(op: Op, kind: str) -> None:
+    scale, zero_point = scales.FIXED_OUTPUTS[kind]
+    right = math.isclose(op.output.scale, scale, rel_tol=1e-3) and op.output.zero_point == zero_point
+    require(right, f"a {kind}'s output must have the scale 1/{1 / scale:g} and the zero point {zero_point}")
+
+
+def _require_headroom(multiplier: scales.Multiplier, largest: int) -> None:
+    require(largest << max(multiplier.shift, 0) < 2**31, "bringing its result to the output's scale overflows 32 bits")
