@@ -16,6 +16,7 @@ from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.monitor import Monitor, Stream
 from drivewatch.host.recipe import read_recipe
+from drivewatch.host.vectors import Vector, with_faults
 
 FORMAT = 1
 INDEX = "bundle.json"
@@ -26,15 +27,6 @@ FILES = RECIPE, NETWORK, CONSTANTS, VECTORS, METRICS = (
     "vectors.npz",
     "metrics.json",
 )
-
-
-@dataclass(frozen=True)
-class Vector:
-    """Raw input to check firmware with. The expected result is whatever `Monitor.run` gives for it."""
-
-    stream: Stream
-    """One record's worth. Where it holds marks it is whole cycles, and can be replayed for a longer average."""
-    reference: Integers | None = None
 
 
 @dataclass(frozen=True)
@@ -72,9 +64,10 @@ def read_bundle(folder: Path) -> Bundle:
         _restore(get_type_hints(settings.design)["return"], constants.get(settings.kind, {}))
         for settings in (recipe.acquisition, *recipe.stages, recipe.decision)
     )
+    vectors = {name: _unpack(arrays) for name, arrays in _groups(contents[VECTORS]).items()}
     return Bundle(
         monitor=Monitor(recipe, Frontend(acquisition, tuple(stages)), read_tflite(contents[NETWORK]), decision),
-        vectors={name: _unpack(arrays) for name, arrays in _groups(contents[VECTORS]).items()},
+        vectors=with_faults(vectors, acquisition),
         metrics=json.loads(contents[METRICS]),
         digest=_sha256(contents[INDEX]),
     )

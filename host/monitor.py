@@ -33,6 +33,10 @@ class Stream:
     def first_record(self, acquisition: Acquisition) -> Record:
         return next(self.records(acquisition), Record(None, Reason.TOO_FEW_SAMPLES, len(self.counts)))
 
+    def cut(self, start: int, stop: int) -> "Stream":
+        marks = self.marks[(start <= self.marks) & (self.marks < stop)]
+        return Stream(self.counts[start:stop], marks - start, self.periods)
+
     def repeated(self, times: int) -> "Stream":
         """This block, replayed."""
         marks = self.marks + len(self.counts) * np.arange(times)[:, None]

@@ -77,7 +77,6 @@ class Training(Settings):
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 1e-2
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0
-    precision: Literal["float32", "bfloat16"] = "float32"
 
 
 class Baseline(Settings):

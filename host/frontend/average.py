@@ -32,6 +32,10 @@ class Average(Acquisition):
     fraction_bits: int
 
     @property
+    def record_samples(self) -> int:
+        return self.periods // self.cycle_periods * self.cycle_samples
+
+    @property
     def period_samples(self) -> int:
         """The samples used after each mark. Where a period is one longer, its last sample is dropped."""
         return self.cycle_samples // self.cycle_periods

@@ -63,6 +63,11 @@ class Acquisition(ABC):
     min_span: int
     """In the units of the record."""
 
+    @property
+    @abstractmethod
+    def record_samples(self) -> int:
+        """How long a record lasts by default."""
+
     @abstractmethod
     def records(self, counts: NDArray[np.int16], marks: Integers, periods: int | None = None) -> Iterator[Record]:
         """The records in `counts`, [samples, channels], one after the other. An unfinished one is left out."""

@@ -17,6 +17,10 @@ class Window(Acquisition):
     kind: ClassVar[str] = "window"
     length: int
 
+    @property
+    def record_samples(self) -> int:
+        return self.length
+
     def records(self, counts: NDArray[np.int16], marks: Integers, periods: int | None = None) -> Iterator[Record]:
         for end in range(self.length, len(counts) + 1, self.length):
             values = counts[end - self.length : end]

@@ -1,0 +1,123 @@
+"""One reader for each file format."""
+
+import csv
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.captures.capture import Capture, by_name, by_position
+
+MAX_BYTES = 4 << 30
+MAX_COLUMNS = 256
+REAL_KINDS = "biuf"
+
+
+def read_capture(path: Path) -> Capture:
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise InputError(f"{path} has {size} bytes, over the limit of {MAX_BYTES}; cut it into shorter captures")
+    if (suffix := path.suffix.lower()) not in READERS:
+        raise InputError(f"{path} is not a capture: its name must end in one of {', '.join(READERS)}")
+    try:
+        return READERS[suffix](path)
+    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"cannot read {path} as {suffix}: {error}") from error
+
+
+@dataclass(frozen=True)
+class _MappedColumn:
+    """Maps the file afresh for each slice, so that a long capture is never resident whole."""
+
+    path: Path
+    index: int
+    samples: int
+
+    def __len__(self) -> int:
+        return self.samples
+
+    def __getitem__(self, span: slice) -> NDArray[Any]:
+        return _matrix(np.lib.format.open_memmap(self.path, "r"))[span, self.index]
+
+
+def _npy(path: Path) -> Capture:
+    samples, channels = _matrix(np.lib.format.open_memmap(path, "r")).shape
+    return by_position(path, [_MappedColumn(path, index, samples) for index in range(channels)])
+
+
+def _npz(path: Path) -> Capture:
+    with np.lib.npyio.NpzFile(path) as arrays:
+        return _variables(path, dict(arrays))
+
+
+def _mat(path: Path) -> Capture:
+    from scipy.io import loadmat
+
+    try:
+        variables = loadmat(path)
+    except NotImplementedError as error:
+        raise ValueError("it is in MATLAB's 7.3 format; save it with -v7") from error
+    except Exception as error:  # SciPy reports a damaged file with many kinds of error.
+        raise ValueError(error) from error
+    return _variables(path, variables)
+
+
+def _csv(path: Path) -> Capture:
+    with path.open(encoding="utf-8-sig") as lines, warnings.catch_warnings(action="ignore", category=UserWarning):
+        names = [name.strip() for name in next(csv.reader(lines, skipinitialspace=True), [])]
+        if not (named := not all(map(_is_number, names))):
+            lines.seek(0)
+        try:
+            table = _matrix(np.loadtxt(lines, delimiter=",", quotechar='"', ndmin=2))
+        except UnicodeDecodeError:
+            raise
+        except ValueError as error:
+            cause = str(error).partition("; use `usecols`")[0].rstrip(".")
+            raise ValueError(f"{cause}; expected one row of names, then numbers separated by commas") from error
+    if not table.size:
+        raise ValueError("it holds no samples")
+    if not named:
+        return by_position(path, list(table.T))
+    if len(names) != table.shape[1] or len(set(names)) < len(names):
+        raise ValueError(f"the first row must give a different name to each of the {table.shape[1]} columns")
+    return by_name(path, dict(zip(names, table.T, strict=True)))
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _variables(path: Path, variables: Mapping[str, Any]) -> Capture:
+    """Vectors are named channels; failing those, one matrix is samples by channels. A `rate_hz` is the rate."""
+    arrays = {
+        name: value.squeeze()
+        for name, value in variables.items()
+        if isinstance(value, np.ndarray) and value.dtype.kind in REAL_KINDS
+    }
+    rate_hz = float(arrays["rate_hz"].item()) if "rate_hz" in arrays else None
+    capture = by_name(path, {name: array for name, array in arrays.items() if array.ndim == 1}, rate_hz)
+    matrices = [array for array in arrays.values() if array.ndim == 2]
+    if not capture.channels and len(matrices) == 1:
+        return by_position(path, list(_matrix(matrices[0]).T), capture.rate_hz)
+    return capture
+
+
+def _matrix(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind not in REAL_KINDS or array.ndim not in (1, 2) or array.shape[1:] > (MAX_COLUMNS,):
+        raise ValueError(
+            f"it holds {array.dtype} of shape {array.shape}, not real samples by at most {MAX_COLUMNS} channels"
+        )
+    return array if array.ndim == 2 else array[:, None]
+
+
+READERS: dict[str, Callable[[Path], Capture]] = {".csv": _csv, ".mat": _mat, ".npy": _npy, ".npz": _npz}

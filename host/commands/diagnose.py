@@ -1,0 +1,67 @@
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.options import Json
+
+
+def diagnose(
+    model: Annotated[str, Argument(help="A shipped monitor's name or a bundle's folder.")],
+    capture: Annotated[Path, Argument(help="A .npy, .npz, .mat or .csv file, in physical units.")],
+    reference: Annotated[Path | None, Option(metavar="CAPTURE", help="The same unit when new.")] = None,
+    rate: Annotated[float | None, Option(metavar="HZ", help="The captures' rate, whatever they state.")] = None,
+    channels: Annotated[str, Option(metavar="A,B", help="The channels to use, in the recipe's order.")] = "",
+    on: Annotated[Literal["host", "renode"], Option(help="Run the Python monitor, or its firmware.")] = "host",
+    as_json: Json = False,
+) -> None:
+    """Give the monitor's verdict as it stands at the end of a capture."""
+    from drivewatch.host.bundle import read_bundle
+    from drivewatch.host.captures.readers import read_capture
+    from drivewatch.host.captures.sampling import capture_rate_hz, choose_channels, to_stream
+    from drivewatch.host.diagnosis import last_record, longest
+    from drivewatch.host.monitor import commission
+    from drivewatch.host.resolve import find_bundle
+
+    bundle = read_bundle(find_bundle(model))
+    monitor, recipe, acquisition = bundle.monitor, bundle.monitor.recipe, bundle.monitor.frontend.acquisition
+    names = [name.strip() for name in channels.split(",")] if channels else []
+    when_new = None
+    if reference:
+        if not recipe.needs_reference:
+            raise InputError(f"{recipe.name} uses no reference; leave out --reference")
+        stream = longest(acquisition, to_stream(read_capture(reference), recipe, rate, names))
+        when_new = commission(acquisition, stream, str(reference))
+        del stream
+    recording = read_capture(capture)
+    stream = last_record(acquisition, to_stream(recording, recipe, rate, names))
+    if on == "renode":
+        from drivewatch.host.emulate import run_on_renode
+
+        result = run_on_renode(bundle, stream, when_new)
+    else:
+        result = monitor.run(stream, when_new)
+
+    verdict = monitor.verdict(result.classes)
+    report = {
+        "status": result.status,
+        "reason": result.reason.name.lower() if result.reason else None,
+        "verdict": verdict,
+        "logits": None if result.logits is None else result.logits.tolist(),
+        "monitor": recipe.name,
+        "trained_on": bundle.metrics["data"],
+        "on": on,
+        "channels": choose_channels(recording, recipe, names),
+        "rate_hz": capture_rate_hz(recording, recipe, rate),
+        "seconds": len(stream.counts) / recipe.sensor.rate_hz,
+    }
+    if as_json:
+        print(json.dumps(report))
+        return
+    print(f"{result.status}: {result.reason.explanation}" if result.reason else result.status)
+    for head, name in verdict.items():
+        print(f"  {head}: {name}")
+    caveat = " The monitor was trained on simulated data." if report["trained_on"] == "simulated" else ""
+    print(f"Judged on {report['seconds']:.3g} s of {capture}, read at {report['rate_hz']:.7g} Hz.{caveat}")

@@ -1,0 +1,35 @@
+"""Writes a simulator's cases as labelled captures, which `train` and `evaluate` read as they would recordings."""
+
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.codegen.output import output_folder
+from drivewatch.host.dataset import case_indices, simulator_of
+from drivewatch.host.manifest import PARTS, Entry, write_manifest
+from drivewatch.host.progress import progress
+from drivewatch.host.recipe import Recipe
+
+
+def write_cases(recipe: Recipe, output: Path, cases: int) -> list[Entry]:
+    """Up to `cases` of them, evenly through the split, each marked with the part that training puts it in."""
+    simulator = simulator_of(recipe)
+    every = list(chain.from_iterable(((part, index) for index in case_indices(recipe, part)) for part in PARTS))
+    chosen = [every[at] for at in np.linspace(len(every) - 1, 0, min(cases, len(every)), dtype=int)]
+    entries, latest, reference = [], None, ""
+    with output_folder(output) as folder:
+
+        def save(name: str, samples: NDArray[np.float32]) -> str:
+            channels = dict(zip(recipe.sensor.channels, samples.T, strict=True))
+            np.savez(folder / name, allow_pickle=False, rate_hz=recipe.sensor.rate_hz, **channels)
+            return name
+
+        for part, index in progress(sorted(chosen, key=lambda pair: pair[1]), "Simulating"):
+            case = simulator.case(index, recipe.sensor.rate_hz, recipe.seed)
+            if case.reference is not None and case.reference is not latest:
+                latest, reference = case.reference, save(f"reference_{index:05}.npz", case.reference)
+            entries.append(Entry(save(f"simulated_{index:05}.npz", case.samples), case.labels, reference, part))
+        write_manifest(folder, list(recipe.heads), entries)
+    return entries

@@ -1,0 +1,72 @@
+"""Designs the front end on training records, and runs it to give what the network and the baseline learn from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.dataset import Dataset
+from drivewatch.host.frontend.chain import Frontend
+from drivewatch.host.frontend.stage import Integers
+from drivewatch.host.recipe import Recipe
+from drivewatch.host.status import Reason
+
+DESIGN_RECORDS = 512
+
+
+@dataclass(frozen=True)
+class Features:
+    """The first axis of each array counts records."""
+
+    images: Integers
+    baseline: NDArray[np.float32]
+    reasons: NDArray[np.uint8]
+    classes: NDArray[np.int64]
+
+    @property
+    def accepted(self) -> Integers:
+        """The indices of the records that the front end did not refuse."""
+        return np.flatnonzero(self.reasons == Reason.NONE)
+
+
+def sample(recipe: Recipe, indices: Integers, count: int) -> Integers:
+    return np.random.default_rng(recipe.seed).permutation(indices)[:count]
+
+
+def design_frontend(recipe: Recipe, training: Dataset) -> Frontend:
+    require_accepted(training.reasons, "training")
+    examples = training[sample(recipe, np.flatnonzero(training.reasons == Reason.NONE), DESIGN_RECORDS)]
+    values, stages = examples.values, []
+    for settings, signal in zip(recipe.stages, recipe.signals.values(), strict=False):
+        stages.append(settings.design(signal, values))
+        values, _ = stages[-1].apply(values, examples.references)
+    return Frontend(recipe.acquisition.design(recipe.sensor), tuple(stages))
+
+
+def extract(recipe: Recipe, frontend: Frontend, dataset: Dataset) -> Features:
+    images = np.empty((len(dataset), *recipe.network_input.shape), np.int8)
+    baseline, reasons, done = [], [], 0
+    for outputs, refusals in dataset.through(frontend, recipe, "Front end"):
+        images[done : (done := done + len(refusals))] = outputs[recipe.stages[-1].kind]
+        plain = outputs[recipe.baseline.stage].astype(np.float32)
+        baseline.append((plain.mean(axis=1) if recipe.baseline.mean_over_time else plain).reshape(len(plain), -1))
+        reasons.append(refusals)
+    return Features(images, np.concatenate(baseline), np.concatenate(reasons), dataset.classes)
+
+
+def require_accepted(reasons: NDArray[np.uint8], part: str) -> None:
+    """A few refused records are left out; most of them refused means that the recipe does not suit the data."""
+    refused = reasons[reasons != Reason.NONE]
+    if 2 * len(refused) > len(reasons):
+        raise InputError(
+            f"the front end refuses {len(refused)} of {len(reasons)} {part} records, mostly because "
+            f"{Reason(np.bincount(refused).argmax()).explanation}; check the recipe's sensor and stages"
+        )
+
+
+def require_every_class(recipe: Recipe, training: Features) -> None:
+    for (head, names), classes in zip(recipe.heads.items(), training.classes[training.accepted].T, strict=True):
+        counts = np.bincount(classes, minlength=len(names))
+        if scarce := [name for name, count in zip(names, counts, strict=True) if count < 2]:
+            raise InputError(f"fewer than 2 training records have {head} = {', '.join(scarce)}; add recordings")

@@ -1,0 +1,91 @@
+"""Check vectors: raw input with which firmware is compared against Python. They never hold measured samples."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.host.dataset import simulated
+from drivewatch.host.frontend.stage import Acquisition, Integers
+from drivewatch.host.monitor import Monitor, Stream
+
+CANDIDATES = 64
+MAX_VECTORS = 4
+MAX_COUNTS = 300_000
+"""In all stored vectors together, unless the first alone has more."""
+
+
+@dataclass(frozen=True)
+class Vector:
+    """The expected result is whatever `Monitor.run` gives for it."""
+
+    stream: Stream
+    """One record's worth. Where it holds marks it is whole cycles, and can be replayed for a longer average."""
+    reference: Integers | None = None
+
+
+def choose_vectors(monitor: Monitor) -> dict[str, Vector]:
+    """A few that end in different verdicts: from the recipe's simulator if it has one, else made of noise."""
+    origin, source = ("simulated", _simulated) if monitor.recipe.data.simulator else ("synthetic", _synthetic)
+    first = next(source(monitor))
+    wanted = min(max(MAX_COUNTS // first.stream.counts.size, 1), MAX_VECTORS)
+    by_verdict: dict[tuple[int, ...], Vector] = {}
+    for vector in islice(source(monitor), CANDIDATES):
+        if classes := monitor.run(vector.stream, vector.reference).classes:
+            by_verdict.setdefault(classes, vector)
+        if len(by_verdict) == wanted:
+            break
+    return {f"{origin}_{number}": vector for number, vector in enumerate(list(by_verdict.values()) or [first], 1)}
+
+
+def with_faults(vectors: Mapping[str, Vector], acquisition: Acquisition) -> dict[str, Vector]:
+    """`vectors`, and the first of them spoilt in each way that the monitor must notice, named for the reason."""
+    sound = next(iter(vectors.values()))
+    stream, middle = sound.stream, len(sound.stream.counts) // 2
+    clipped, stuck = stream.counts.copy(), stream.counts.copy()
+    clipped[1, -1] = acquisition.max_count
+    stuck[:, -1] = stuck[0, -1]
+    streams = {
+        "too_few_samples": stream.cut(0, middle),
+        "clipped": replace(stream, counts=clipped),
+        "stuck": replace(stream, counts=stuck),
+    }
+    if len(stream.marks):
+        streams["lost_sync"] = replace(stream, marks=np.insert(stream.marks, 1, stream.marks[0] + 2))
+    faults = {name: Vector(spoilt, sound.reference) for name, spoilt in streams.items()}
+    if sound.reference is not None:
+        faults |= {"no_reference": Vector(stream), "out_of_range": Vector(stream, -sound.reference)}
+    return {**vectors, **faults}
+
+
+def _simulated(monitor: Monitor) -> Iterator[Vector]:
+    for load in simulated(monitor.recipe, "validation"):
+        recording = load()
+        yield Vector(recording.stream.cut(0, monitor.frontend.acquisition.record_samples), recording.reference)
+
+
+def _synthetic(monitor: Monitor) -> Iterator[Vector]:
+    acquisition, random = monitor.frontend.acquisition, np.random.default_rng(monitor.recipe.seed)
+    samples, channels = acquisition.record_samples, len(monitor.recipe.sensor.channels)
+
+    def noise(rms: float) -> NDArray[np.float64]:
+        """With a random, smooth spectrum and random bursts."""
+        spectrum = np.fft.rfft(random.normal(size=(channels, samples)))
+        gains = np.interp(np.linspace(0, 7, spectrum.shape[1]), range(8), random.lognormal(size=8))
+        bursts = np.sin(np.pi * random.integers(1, 32) * np.arange(samples) / samples) ** 16
+        signal = np.fft.irfft(spectrum * gains, samples) * (1 + random.uniform(0, 8) * bursts)
+        return (signal * rms / signal.std()).T
+
+    def stream(signal: NDArray[np.float64]) -> Stream:
+        counts = signal.clip(-acquisition.max_count, acquisition.max_count - 1).astype(np.int16)
+        return Stream(counts, acquisition.marks(samples))
+
+    unit, reference = np.zeros((samples, channels)), None
+    if monitor.recipe.needs_reference:
+        angles = 2 * np.pi * len(acquisition.marks(samples)) * np.arange(samples) / samples
+        unit = acquisition.max_count / 2 * np.sin(angles[:, None] - np.arange(channels))
+        reference = stream(unit).first_record(acquisition).values
+    while True:
+        yield Vector(stream(unit + noise((acquisition.max_count / 8) ** random.random())), reference)
