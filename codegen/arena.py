@@ -1,0 +1,68 @@
+"""Gives each segment its address. A segment's bytes live at different times, so segments can interlock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.codegen.layers import WORD
+from drivewatch.codegen.schedule import Segment
+
+BEGIN, END, BORN, DEAD = range(4)
+
+
+@dataclass(frozen=True)
+class Arena:
+    size: int
+    addresses: dict[Segment, int]
+    """Where byte 0 of each segment's buffer would lie: a multiple of the word size, perhaps negative."""
+
+
+def bytes_in_use(segments: Sequence[Segment]) -> NDArray[np.int64]:
+    """At each step. No arena can be smaller than the largest of these."""
+    begin, end, born, dead = np.array([life for segment in segments for life in segment.lives]).T
+    length = dead.max() + 1
+    change = np.bincount(born, end - begin, length) - np.bincount(dead, end - begin, length)
+    return change.cumsum().astype(np.int64)
+
+
+def pack(segments: Sequence[Segment]) -> Arena:
+    """The best of first fit in a few orders."""
+    shapes = {segment: _in_words(segment) for segment in segments}
+    extent = {s: int(shape[:, END].max() - shape[:, BEGIN].min()) for s, shape in shapes.items()}
+    born = {s: int(shape[:, BORN].min()) for s, shape in shapes.items()}
+    dead = {s: int(shape[:, DEAD].max()) for s, shape in shapes.items()}
+    orders = [
+        sorted(segments, key=lambda s: (-extent[s], -dead[s])),
+        # The last first: each layer's input then lies just above the output that overruns it.
+        sorted(segments, key=lambda s: -dead[s]),
+        sorted(segments, key=lambda s: -extent[s] * (dead[s] - born[s])),
+        sorted(segments, key=lambda s: (born[s] - dead[s], -extent[s])),
+    ]
+    return min((_first_fit({s: shapes[s] for s in order}) for order in orders), key=lambda arena: arena.size)
+
+
+def _in_words(segment: Segment) -> NDArray[np.int32]:
+    """Moves copy whole words, so bytes are claimed by the word."""
+    shape = np.array(segment.lives, np.int32)
+    shape[:, BEGIN] &= -WORD
+    shape[:, END] += -shape[:, END] % WORD
+    return shape
+
+
+def _first_fit(shapes: dict[Segment, NDArray[np.int32]]) -> Arena:
+    taken = np.empty((4, sum(map(len, shapes.values()))), np.int32)
+    count, addresses = 0, {}
+    for segment, shape in shapes.items():
+        begin, end, born, dead = shape.T
+        near = taken[:, np.flatnonzero((taken[BORN, :count] < dead.max()) & (taken[DEAD, :count] > born.min()))]
+        ours, theirs = np.nonzero((near[BORN] < dead[:, None]) & (near[DEAD] > born[:, None]))
+        # Each pair that is alive together rules out the open interval of addresses from `low` to `high`.
+        low, high = near[BEGIN, theirs] - end[ours], near[END, theirs] - begin[ours]
+        order = low.argsort()
+        reach = np.maximum.accumulate(np.append(-begin.min(), high[order]))
+        address = addresses[segment] = int(reach[np.append(low[order] >= reach[:-1], True).argmax()])
+        taken[:, count : count + len(shape)] = begin + address, end + address, born, dead
+        count += len(shape)
+    return Arena(int(taken[END].max()), addresses)

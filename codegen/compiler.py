@@ -1,0 +1,71 @@
+"""From a graph to a C library."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from drivewatch.codegen.cores import find_core
+from drivewatch.codegen.emit import STREAM_STATE_BYTES, emit
+from drivewatch.codegen.errors import CheckError, InputError
+from drivewatch.codegen.graph import Graph
+from drivewatch.codegen.lower import lower
+from drivewatch.codegen.passes import optimize
+from drivewatch.codegen.planner import plan
+from drivewatch.codegen.report import describe
+
+STACK_BYTES = {"tuned": 256, "cmsis-nn": 512}
+"""What a RAM budget sets aside for the stack."""
+TAKEN_NAMES = {"string", "stddef", "stdint", "stdbool", "arm_nnfunctions"}
+"""A header of ours with such a name would hide one that it includes."""
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str = "net"
+    cpu: str = "cortex-m4"
+    kernels: Literal["tuned", "cmsis-nn"] = "tuned"
+    stream: bool = False
+    ram_bytes: int | None = None
+    """For the arena and the stack."""
+
+
+@dataclass(frozen=True)
+class Library:
+    files: dict[str, str]
+    arena_bytes: int
+    report: dict[str, Any]
+
+
+def compile_graph(graph: Graph, options: Options, source: str = "a graph") -> Library:
+    """`source` says, in the generated files, where they came from."""
+    _check(graph, options)
+    core, use_cmsis = find_core(options.cpu), options.kernels == "cmsis-nn"
+    network = lower(optimize(graph, use_cmsis), core, use_cmsis, options.stream)
+    stack_bytes = STACK_BYTES[options.kernels]
+    set_aside = stack_bytes + STREAM_STATE_BYTES * options.stream
+    chosen = plan(network, None if options.ram_bytes is None else options.ram_bytes - set_aside)
+    least = chosen.arena.size + set_aside
+    if options.ram_bytes is not None and least > options.ram_bytes:
+        hint = "" if options.stream or len(graph.inputs) > 1 else "; --stream may need less"
+        raise CheckError(
+            f"{source} does not fit {options.ram_bytes} bytes of RAM: the least is {least} bytes, "
+            f"of which {stack_bytes} are for the stack{hint}"
+        )
+    sources = emit(graph, network, chosen, options.name, f"{source} for {core.name}", options.stream)
+    settings = {"name": options.name, "cpu": core.name, "kernels": options.kernels, "stream": options.stream}
+    return Library(sources.files, sources.arena_bytes, settings | describe(network, chosen, sources, use_cmsis))
+
+
+def _check(graph: Graph, options: Options) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", options.name) or options.name.lower() in TAKEN_NAMES:
+        raise InputError(
+            f"{options.name!r} cannot prefix C names: use up to 64 letters, digits and underscores, "
+            "starting with a letter, and not the name of a standard header"
+        )
+    if options.kernels not in STACK_BYTES:
+        raise InputError(f"unknown kernels {options.kernels!r}; choose from {', '.join(STACK_BYTES)}")
+    if options.stream and len(graph.inputs) > 1:
+        raise InputError(f"--stream needs a model with one input, and this one has {len(graph.inputs)}")
+    shape = graph.inputs[0].shape
+    if options.stream and len(shape) > 1 and shape[0] > 1:
+        raise InputError(f"--stream needs a batch of 1, and the input has the shape {shape}")

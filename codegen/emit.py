@@ -1,0 +1,170 @@
+"""Writes a planned network as C and assembly."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.codegen.graph import Graph
+from drivewatch.codegen.kernels.routine import Routine
+from drivewatch.codegen.layers import WORD, Buffer, Layer, Network
+from drivewatch.codegen.planner import Plan
+from drivewatch.codegen.schedule import Call, Fill, Move, Place, Step
+
+STREAM_STATE_BYTES = 16
+END, MOVE, FILL, FEED, FIRST_LAYER = range(5)
+"""The first word of each step."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    files: dict[str, str]
+    arena_bytes: int
+    constant_bytes: dict[Layer, int]
+    table_bytes: int
+
+
+def comment(text: str) -> str:
+    """Users' text, made safe inside a C comment."""
+    return textwrap.shorten(re.sub(r"[^\w .,:;/()+=-]", "_", text, flags=re.ASCII)[-100:], 100) or "_"
+
+
+def emit(graph: Graph, network: Network, plan: Plan, name: str, origin: str, stream: bool) -> Sources:
+    return _Emitter(network, plan, name, stream).emit(graph, origin)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    here = Path(__file__).parent
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([here / "templates", here / "kernels"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"comment": comment, "numbers": _numbers, "plus": _plus, "tidy": _tidy}
+    return environment
+
+
+def _numbers(values: NDArray[np.integer]) -> str:
+    texts, width = list(map(str, values.tolist())), 8 if values.itemsize == WORD else 20
+    return "\n".join(f"    {', '.join(texts[at : at + width])}," for at in range(0, len(texts), width))
+
+
+def _plus(value: int) -> str:
+    """` + 3`, ` - 3` or nothing."""
+    return f" {'+' if value > 0 else '-'} {abs(value)}" if value else ""
+
+
+def _tidy(body: str) -> str:
+    """Indents the lines of a function's body by their braces, so that templates can nest freely."""
+    depth, lines = 1, []
+    for line in filter(None, map(str.strip, body.splitlines())):
+        depth -= line.startswith("}")
+        lines.append(line if line.startswith("#") else "    " * depth + line)
+        depth += line.endswith("{")
+    return "\n".join(lines)
+
+
+class _Emitter:
+    def __init__(self, network: Network, plan: Plan, name: str, stream: bool) -> None:
+        self.network, self.plan, self.name, self.stream = network, plan, name, stream
+        self.reserved = STREAM_STATE_BYTES * stream
+        self.counts: dict[Layer, set[int]] = defaultdict(set)
+        """The numbers of rows that each layer is called with."""
+        for step in plan.schedule.steps:
+            if isinstance(step, Call):
+                self.counts[step.layer].add(step.rows)
+        self.layers = [layer for layer in network.layers if layer.template and layer in self.counts]
+        self.arrays: dict[tuple[str, bytes], tuple[str, NDArray[np.integer]]] = {}
+        self.routines: dict[tuple[str, object], tuple[str, Routine]] = {}
+        self.helpers: set[str] = set()
+        self.constant_bytes: dict[Layer, int] = defaultdict(int)
+
+    def emit(self, graph: Graph, origin: str) -> Sources:
+        schedule, codes = self.plan.schedule, {layer: FIRST_LAYER + n for n, layer in enumerate(self.layers)}
+        steps = [list(self._words(step, codes)) for step in schedule.steps] + [[END]]
+        wide = max(map(max, steps)) > 0xFFFF
+        functions = [self._function(layer, codes[layer]) for layer in self.layers]
+        arena_bytes = self.reserved + self.plan.arena.size
+        values = {
+            "origin": origin,
+            "graph": graph,
+            "network": self.network,
+            "stream": self.stream,
+            "arena_bytes": arena_bytes,
+            "inputs": list(map(self._address, schedule.inputs)),
+            "outputs": list(map(self._address, schedule.outputs)),
+            "steps": steps,
+            "word": "uint32_t" if wide else "uint16_t",
+            "codes": {"END": END, "MOVE": MOVE, "FILL": FILL, "FEED": FEED},
+            "used": {words[0] for words in steps},
+            "functions": functions,
+            "cmsis_nn": any(layer.cmsis_nn for layer in self.layers),
+            "arrays": self.arrays.values(),
+            "routines": [(symbol, routine, body) for (body, _), (symbol, routine) in self.routines.items()],
+            "helpers": self.helpers,
+        }
+        templates = {f"{self.name}.h": "library.h.j2", f"{self.name}.c": "library.c.j2"}
+        if any(routine.assembly for _, routine in self.routines.values()):
+            templates[f"{self.name}_kernels.S"] = "kernels.S.j2"
+        files = {file: self._render(template, **values) for file, template in templates.items()}
+        return Sources(files, arena_bytes, self.constant_bytes, sum(map(len, steps)) * (4 if wide else 2))
+
+    def _address(self, place: Place) -> int:
+        in_flash = isinstance(place.home, Buffer)
+        return place.offset + (0 if in_flash else self.reserved + self.plan.arena.addresses[place.home])  # type: ignore[index]
+
+    def _words(self, step: Step, codes: dict[Layer, int]) -> Iterator[int]:
+        match step:
+            case Move():
+                yield from (MOVE, self._address(step.target), self._address(step.source), step.size // WORD)
+            case Fill():
+                yield from (FILL, self._address(step.target), step.value & 0xFF, step.size)
+            case Call():
+                yield from (codes.get(step.layer, FEED), *map(self._address, step.places))
+                yield from [step.first_row] * step.layer.takes_first_row + [step.rows]
+
+    def _function(self, layer: Layer, code: int) -> dict[str, object]:
+        def array(stem: str, values: NDArray[np.integer]) -> str:
+            values = values.ravel().astype(np.int32 if values.itemsize > WORD else values.dtype)
+            key = values.dtype.name, values.tobytes()
+            if key not in self.arrays:
+                self.arrays[key] = f"{self.name}_{stem}_{code}", values
+                self.constant_bytes[layer] += values.nbytes
+            return self.arrays[key][0]
+
+        def base(index: int, buffer: Buffer) -> str:
+            return "arena" if buffer.data is None else array(f"operand{index}", buffer.data)
+
+        counts = sorted(self.counts[layer])
+        return {
+            "layer": layer,
+            "code": code,
+            "counts": counts,
+            "bases": [base(index, window.buffer) for index, window in enumerate(layer.inputs)],
+            "body": self._render(f"{layer.template}.c.j2", layer=layer, counts=counts, array=array, **layer.values),
+        }
+
+    def _use(self, routine: Routine) -> str:
+        """The routine's name. Routines that come out the same are emitted once."""
+        key = self._render(f"{routine.stem}.c.j2", **routine.values), routine.assembly
+        return self.routines.setdefault(key, (f"{self.name}_{routine.stem}_{len(self.routines)}", routine))[0]
+
+    def _helper(self, stem: str) -> str:
+        self.helpers.add(stem)
+        return f"{self.name}_{stem}"
+
+    def _render(self, template: str, **values: object) -> str:
+        functions: dict[str, Callable[..., str]] = {"use": self._use, "helper": self._helper}
+        return _environment().get_template(template).render(name=self.name, **functions, **values)

@@ -1,0 +1,88 @@
+"""Calls into CMSIS-NN, through only what releases 4 to 7 have in common.
+
+Dense layers are 1x1 convolutions: before release 7 CMSIS-NN has no per-channel dense layer, and under Helium
+it treats that layer's bias differently. Scratch sizes are the largest that any of those releases asks for.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from drivewatch.codegen.cores import Core
+from drivewatch.codegen.kernels.geometry import Geometry
+from drivewatch.codegen.kernels.pool import Statistic
+from drivewatch.codegen.kernels.requantize import Filters
+from drivewatch.codegen.layers import WORD, Buffer, Layer, Window, round_up
+
+HELIUM_CHANNEL_BLOCK = 124
+MAX_DIMENSION = 32767
+"""Some of the library's loops count in int16."""
+CALL_CYCLES = 250
+"""This and the other costs here are rough: they serve to choose a schedule."""
+
+
+def takes(geometry: Geometry, channels: int) -> bool:
+    depth = geometry.rows.taps * geometry.columns.taps * geometry.channels
+    return max(depth, channels, geometry.rows.span, geometry.columns.size) <= MAX_DIMENSION
+
+
+def takes_padding(geometry: Geometry) -> bool:
+    """Its kernels for one row, and for 3x3, assume padding to the left and right as even as TensorFlow's."""
+    columns = geometry.columns
+    return not columns.padded or (geometry.rows.taps > 1 and max(columns.before, columns.after) <= columns.span // 2)
+
+
+def convolution(
+    name: str, source: Buffer, target: Buffer, geometry: Geometry, filters: Filters, depthwise: bool, core: Core
+) -> Layer:
+    depth = filters.weights.shape[1]
+    if depthwise:
+        function, weights = "arm_depthwise_conv_wrapper_s8", filters.weights.T
+        scratch = 4 * HELIUM_CHANNEL_BLOCK * depth + 8 if core.helium else 2 * geometry.channels * depth
+    else:
+        function, weights = "arm_convolve_wrapper_s8", filters.weights
+        scratch = 4 * round_up(depth, 16 if core.helium else 4)
+    values = {
+        "filters": filters,
+        "depthwise": depthwise,
+        "weights": weights.ravel(),
+        "bias": filters.bias + filters.input_zero_point * filters.weights.sum(axis=1, dtype=np.int64),
+    }
+    output_cycles = depth * (5 if depthwise else 2.3) + 40
+    layer = _layer(name, source, target, geometry, function, scratch, output_cycles)
+    return replace(layer, template="cmsis_convolution", values={**layer.values, **values}, macs=target.size * depth)
+
+
+def pool(name: str, source: Buffer, target: Buffer, geometry: Geometry, statistic: Statistic) -> Layer:
+    function = "arm_max_pool_s8" if statistic.kind == "max" else "arm_avgpool_s8"
+    scratch = WORD * (1 if statistic.kind == "max" else geometry.channels)
+    layer = _layer(
+        name, source, target, geometry, function, scratch, 7 * geometry.rows.taps * geometry.columns.taps + 15
+    )
+    values = {**layer.values, "statistic": statistic}
+    return replace(layer, template="cmsis_pool", values=values, takes_first_row=geometry.rows.padded)
+
+
+def _layer(
+    name: str, source: Buffer, target: Buffer, geometry: Geometry, function: str, scratch: int, output_cycles: float
+) -> Layer:
+    output = Window.rows_of(target, geometry.rows.outputs)
+    pixels = geometry.columns.outputs
+
+    def cycles(rows: int) -> float:
+        return CALL_CYCLES + output_cycles * output.step * (rows + rows * pixels % 2 / (2 * pixels))
+
+    return Layer(
+        name=name,
+        rows=geometry.rows.outputs,
+        inputs=(geometry.window(source),),
+        output=output,
+        kernel=function,
+        why="CMSIS-NN was asked for",
+        values={"geometry": geometry},
+        cycles=cycles,
+        scratch_bytes=round_up(scratch, WORD),
+        tile_rows=1 + pixels % 2,
+        max_rows=max(1, (MAX_DIMENSION - geometry.rows.span) // (geometry.rows.stride * geometry.columns.size)),
+        cmsis_nn=True,
+    )

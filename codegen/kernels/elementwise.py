@@ -1,0 +1,142 @@
+"""Functions of one value, as tables; and sums and products, with broadcasting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.codegen import scales
+from drivewatch.codegen.graph import Binary
+from drivewatch.codegen.kernels.loops import Loop, nest, row_axis, strides
+from drivewatch.codegen.kernels.requantize import Requantizer, rounded_operands
+from drivewatch.codegen.kernels.routine import Routine
+from drivewatch.codegen.kernels.thumb import Assembler, Assembly, Register
+from drivewatch.codegen.layers import Buffer, Layer, Window
+
+TABLE_CYCLES = 6
+C_CYCLES = {"add": 45, "sub": 45, "mul": 25}
+COPIES = 16
+HALF = scales.Multiplier(1 << 30, 0)
+
+
+def table(name: str, source: Buffer, target: Buffer, rows: int, values: NDArray[np.int8]) -> Layer:
+    """`values[0]` is the result for -128."""
+    size = target.size // rows
+    return Layer(
+        name=name,
+        rows=rows,
+        inputs=(Window.rows_of(source, rows),),
+        output=Window.rows_of(target, rows),
+        kernel="table",
+        why="the result depends on one int8 value",
+        template="table",
+        values={"table": np.roll(values, 128), "size": size},
+        cycles=lambda count: 15 + TABLE_CYCLES * size * count,
+    )
+
+
+def binary(op: Binary, sources: tuple[Buffer, ...], target: Buffer, dsp: bool) -> Layer:
+    shape = op.output.shape or (1,)
+    axis = row_axis(shape)
+    shapes = [(1,) * (len(shape) - len(tensor.shape)) + tensor.shape for tensor in (*op.inputs, op.output)]
+    steps = [strides(operand) for operand in shapes]
+    *inputs, output = (
+        Window(buffer, step[axis], math.prod(operand[axis + 1 :]))
+        for buffer, operand, step in zip((*sources, target), shapes, steps, strict=True)
+    )
+    *outer, inner = nest(shape[axis + 1 :], *(step[axis + 1 :] for step in steps))
+    # The routine runs the innermost two loops. The outermost of all counts rows.
+    *outer, items = [Loop(0, tuple(step[axis] for step in steps)), *outer]
+    routine = Routine(
+        "binary",
+        "const int8_t *a, const int8_t *b, int8_t *out, unsigned count",
+        {"op": op, "inner": inner, "items": items, "scales": scales},
+        _write(op, inner, items) if dsp else None,
+        C_CYCLES[op.kind] * inner.turns,
+    )
+
+    def cycles(rows: int) -> float:
+        return math.prod(loop.turns or rows for loop in outer) * routine.cycles(items.turns or rows)
+
+    return Layer(
+        name=op.name,
+        rows=shape[axis],
+        inputs=tuple(inputs),
+        output=Window.rows_of(target, shape[axis]),
+        kernel=op.kind,
+        why="element by element" + (", with broadcasting" if shapes[0] != shapes[1] else ""),
+        template="binary_layer",
+        values={"routine": routine, "outer": outer, "items": items},
+        cycles=cycles,
+    )
+
+
+def _write(op: Binary, inner: Loop, items: Loop) -> Assembly | None:
+    multiplier = scales.mul_multiplier(op) if op.kind == "mul" else scales.add_multipliers(op).output
+    if multiplier.shift >= 0:
+        return None
+    zero_point, (low, high) = op.output.zero_point, scales.activation_range(op)
+    operands = rounded_operands(np.array([multiplier.value]), np.array([-multiplier.shift]))
+    finisher = Requantizer("rounded", np.zeros(1, np.int64), operands, zero_point, low, high, signed=low < zero_point)
+
+    asm = Assembler()
+    pointers = first, second, out = [asm.pointer(register) for register in ("r0", "r1", "r2")]
+    fixed = ["r0", "r1", "r2", "r3"]
+
+    def constant(value: int) -> str:
+        fixed.append(("lr", "r12", "r11", "r10", "r9", "r8")[len(fixed) - 4])
+        asm.constant(value & 0xFFFFFFFF, to=fixed[-1])
+        return fixed[-1]
+
+    final = [constant(value) for value in operands[0].tolist()]
+    combine = partial(_product, asm, op) if op.kind == "mul" else _Sum(asm, op, constant)
+
+    def element() -> None:
+        value = combine(asm.load("ldrsb", first), asm.load("ldrsb", second))
+        finisher.finish(asm, final, out, [(value, 0)])
+        for pointer, step in zip(pointers, inner.steps, strict=True):
+            pointer.advance(step)
+
+    asm.reserve(*fixed)
+    with asm.for_each_item("r3", in_register=True):
+        asm.repeat(inner.turns, element, COPIES)
+        for pointer, step, item_step in zip(pointers, inner.steps, items.steps, strict=True):
+            pointer.advance(item_step - inner.turns * step)
+    return asm.finish()
+
+
+def _product(asm: Assembler, op: Binary, first: Register, second: Register) -> Register:
+    for value, tensor in zip((first, second), op.inputs, strict=True):
+        asm.add(value, -tensor.zero_point)
+    return asm.op("mul {r}, {0}, {1}", first, second)
+
+
+class _Sum:
+    """The input of the larger scale is exactly halved, which takes a shift. Only the other needs its roundings."""
+
+    def __init__(self, asm: Assembler, op: Binary, constant: Callable[[int], str]) -> None:
+        multipliers = scales.add_multipliers(op)[:2]
+        self.asm, self.subtracts = asm, op.kind == "sub"
+        self.halved = multipliers.index(HALF)
+        multiplier = multipliers[1 - self.halved]
+        self.shift = -multiplier.shift
+        self.bits = [scales.ADD_LEFT_SHIFT + (-1 if index == self.halved else 1) for index in range(2)]
+        self.offsets = [constant(-t.zero_point << bits) for t, bits in zip(op.inputs, self.bits, strict=True)]
+        self.multiplier = constant(multiplier.value)
+        self.half_step = constant(1 << self.shift >> 1)
+
+    def __call__(self, *values: Register) -> Register:
+        asm = self.asm
+        terms = [
+            asm.op(f"add {{r}}, {{0}}, {{1}}, lsl #{bits}", offset, value)
+            for offset, value, bits in zip(self.offsets, values, self.bits, strict=True)
+        ]
+        halved, other = terms[self.halved], terms[1 - self.halved]
+        nudge = asm.op("add {r}, {0}, {1}, asr #31", self.half_step, other) if self.shift else self.half_step
+        other = asm.op("smmlar {r}, {0}, {1}, {2}", other, self.multiplier, nudge)
+        opcode = ("sub", "rsb")[self.halved] if self.subtracts else "add"
+        return asm.op(f"{opcode} {{r}}, {{0}}, {{1}}" + (f", asr #{self.shift}" if self.shift else ""), halved, other)

@@ -1,0 +1,35 @@
+"""Nests of loops over strided tensors."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Loop(NamedTuple):
+    turns: int
+    steps: tuple[int, ...]
+    """In bytes, for each operand."""
+
+
+def strides(shape: Sequence[int]) -> list[int]:
+    """Of a contiguous tensor; 0 along an axis of length 1, so that it broadcasts."""
+    return [math.prod(shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(shape)]
+
+
+def row_axis(shape: Sequence[int]) -> int:
+    """The first axis longer than 1, or else 0."""
+    return next((axis for axis, length in enumerate(shape) if length > 1), 0)
+
+
+def row_count(shape: Sequence[int]) -> int:
+    return shape[row_axis(shape)] if shape else 1
+
+
+def nest(shape: Sequence[int], *operand_strides: Sequence[int]) -> list[Loop]:
+    """The fewest loops that go through `shape` in order: at least one."""
+    loops: list[Loop] = []
+    for turns, steps in zip(shape, zip(*operand_strides, strict=True), strict=True):
+        if turns > 1:
+            continues = loops and loops[-1].steps == tuple(step * turns for step in steps)
+            loops.append(Loop(turns * loops.pop().turns if continues else turns, steps))
+    return loops or [Loop(1, (1,) * len(operand_strides))]

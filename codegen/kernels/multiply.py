@@ -1,0 +1,174 @@
+"""Multiplies pixels by a layer's filters: the inner loop of convolutions and dense layers.
+
+A word of weights holds two inputs of two channels. Where the layer is paired, each halfword is
+`even + 256 * odd`: SMLAD on the word as it is sums both channels at once, and SMLAD after one SXTB16 sums
+the even one alone. That takes half the widening that the plain layout does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.codegen.kernels.requantize import Requantizer
+from drivewatch.codegen.kernels.routine import Routine
+from drivewatch.codegen.kernels.thumb import REGISTERS, Assembler, Assembly, Pointer, Register
+
+WIDE_TILE, DIRECT_TILE = 4, 8
+"""Channels at a time."""
+WIDE_COPIES, DIRECT_COPIES = 16, 8
+"""Of a step, in a loop that must fit the flash cache."""
+C_CYCLES_A_MAC, C_CYCLES_AN_OUTPUT = 3.2, 28
+
+
+@dataclass(frozen=True)
+class Product:
+    inputs: int
+    channels: int
+    pixel_step: int
+    """Bytes from one pixel's inputs to the next one's."""
+    output_step: int
+    direct: bool
+    """The inputs are int8 as they lie in the tensor, and not widened to an even number of int16."""
+    tile: int
+
+    @property
+    def tiles(self) -> list[tuple[int, int]]:
+        """How many there are of which width."""
+        full, rest = divmod(self.channels, self.tile)
+        return [(times, width) for times, width in ((full, self.tile), (1, rest)) if times and width]
+
+    @property
+    def words(self) -> int:
+        """The length of the packed filters."""
+        return 3 * self.channels + -(-self.channels // 2) * -(-self.inputs // 2)
+
+
+def word_order(count: int) -> list[int]:
+    """SXTB16 takes a word's bytes 0 and 2, then 1 and 3. Bytes past the last whole word stay in order."""
+    whole = count // 4 * 4
+    return [word + byte for word in range(0, whole, 4) for byte in (0, 2, 1, 3)] + list(range(whole, count))
+
+
+def pack(product: Product, weights: NDArray[np.int8], requantizer: Requantizer) -> NDArray[np.int64]:
+    """For each tile: its biases, its weights by pairs of inputs, and its operands. `weights` are in input order."""
+    stream = []
+    for group in range(0, len(weights), product.channels):
+        for begin in range(group, group + product.channels, product.tile):
+            channels = slice(begin, min(begin + product.tile, group + product.channels))
+            tile = weights[channels].astype(np.int64)
+            tile = np.pad(tile, [(0, length % 2) for length in tile.shape])
+            even, odd = tile[0::2], tile[1::2]
+            halves = ((even if requantizer.paired else even & 0xFF) + 256 * odd) & 0xFFFF
+            words = halves[:, 0::2] | halves[:, 1::2] << 16
+            stream += [requantizer.bias[channels], words.T.ravel(), requantizer.operands[channels].ravel()]
+    return np.concatenate(stream)
+
+
+def multiply(product: Product, requantizer: Requantizer, pixels: int = 1) -> Routine:
+    """A routine that takes `pixels` at a time."""
+    return Routine(
+        "multiply",
+        f"const {'int8_t' if product.direct else 'int16_t'} *x, const int32_t *filters, int8_t *out, unsigned count",
+        {"product": product, "requantizer": requantizer, "pixels": pixels},
+        None if requantizer.form == "portable" else _Writer(product, requantizer, pixels).write(),
+        pixels * product.channels * (C_CYCLES_A_MAC * product.inputs + C_CYCLES_AN_OUTPUT),
+    )
+
+
+class _Writer:
+    def __init__(self, product: Product, requantizer: Requantizer, pixels: int) -> None:
+        self.product, self.requantizer, self.pixels = product, requantizer, pixels
+        self.asm = Assembler()
+        self.x, self.filters, self.out = self.asm.pointer("r0"), self.asm.pointer("r1"), self.asm.slot()
+        self.sums: list[Sequence[str]] = []
+        """By channel and pixel."""
+        self.addend: dict[str, str] = {}
+        """Where a sum that has not begun finds its bias."""
+
+    def write(self) -> Assembly:
+        asm, product = self.asm, self.product
+        asm.store("str", "r2", self.out)
+        asm.reserve("r0", "r1", "r3")
+        with asm.for_each_item("r3"):
+            for times, width in product.tiles:
+                asm.repeat(times, partial(self._tile, width))
+            self.filters.advance(-4 * product.words)
+            self.x.advance(self.pixels * product.pixel_step)
+            if skipped := self.pixels * product.output_step - product.channels:
+                self._store_out(Pointer(asm.load("ldr", self.out), skipped))
+        return asm.finish()
+
+    def _tile(self, width: int) -> None:
+        asm, product = self.asm, self.product
+        registers = REGISTERS[-width * self.pixels :]
+        asm.reserve("r0", "r1", *registers)
+        self.sums = [registers[channel::width] for channel in range(width)]
+        steps, copies = (product.inputs // 4, DIRECT_COPIES) if product.direct else (product.inputs // 2, WIDE_COPIES)
+        for sums in self.sums:
+            asm.take(self.filters, to=sums[-1])
+        self.addend = {first: sums[-1] for sums in self.sums for first in sums[:-1]}
+        if steps > copies:
+            for first in list(self.addend):
+                asm.op("mov {r}, {0}", self.addend.pop(first), to=first)
+        asm.repeat(steps, self._direct_step if product.direct else self._wide_step, copies)
+        if product.direct:
+            self._direct_tail()
+        self.x.advance(-steps * 4)
+        self._finish()
+
+    def _wide_step(self) -> None:
+        self._accumulate(
+            [self.asm.load("ldr", self.x, pixel * self.product.pixel_step) for pixel in range(self.pixels)]
+        )
+        self.x.advance(4)
+
+    def _direct_step(self) -> None:
+        word = self.asm.take(self.x)
+        self._accumulate([self.asm.op("sxtb16 {r}, {0}", word)])
+        self._accumulate([self.asm.op("sxtb16 {r}, {0}, ror #8", word)])
+
+    def _direct_tail(self) -> None:
+        rest = self.product.inputs % 4
+        for offset in range(0, rest, 2):
+            pair = self.asm.load("ldrsb", self.x, offset)
+            if offset + 1 < rest:
+                pair = self.asm.op("pkhbt {r}, {0}, {1}, lsl #16", pair, self.asm.load("ldrsb", self.x, offset + 1))
+            self._accumulate([pair])
+
+    def _accumulate(self, pairs: list[Register]) -> None:
+        """Add two inputs of each pixel to all sums."""
+        asm, paired = self.asm, self.requantizer.paired
+
+        def add(sums: Sequence[str], weights: Register) -> None:
+            for total, pair in zip(sums, pairs, strict=True):
+                asm.op("smlad {r}, {0}, {1}, {2}", pair, weights, self.addend.pop(total, total), to=total)
+
+        for even in range(0, len(self.sums), 2):
+            word = asm.take(self.filters)
+            alone = even + 1 == len(self.sums)
+            if not alone:
+                add(self.sums[even + 1], word if paired else asm.op("sxtb16 {r}, {0}, ror #8", word))
+            add(self.sums[even], word if paired and alone else asm.op("sxtb16 {r}, {0}", word))
+
+    def _finish(self) -> None:
+        asm = self.asm
+        if self.requantizer.paired:
+            for even, odd in zip(self.sums[0::2], self.sums[1::2], strict=False):
+                for neighbour, total in zip(even, odd, strict=True):
+                    asm.op("sub {r}, {0}, {1}", total, neighbour, to=total)
+        out = Pointer(asm.load("ldr", self.out))
+        for channel, sums in enumerate(self.sums):
+            offsets = [(total, pixel * self.product.output_step) for pixel, total in enumerate(sums)]
+            operands = asm.take(self.filters), asm.take(self.filters)
+            self.requantizer.finish(asm, operands, out, offsets, odd=channel % 2 == 1)
+            out.advance(1)
+        self._store_out(out)
+
+    def _store_out(self, out: Pointer) -> None:
+        self.asm.settle(out)
+        self.asm.store("str", out.register, self.out)

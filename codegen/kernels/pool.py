@@ -1,0 +1,94 @@
+"""Pools, means and maxima."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from drivewatch.codegen import scales
+from drivewatch.codegen.graph import Pool, Reduce
+from drivewatch.codegen.kernels.geometry import Geometry
+from drivewatch.codegen.layers import WORD, Buffer, Layer, Window
+
+UNROLLED_TAPS = 16
+
+
+@dataclass(frozen=True)
+class Statistic:
+    kind: Literal["max", "average", "mean"]
+    """An average keeps its input's scale. A mean is requantized."""
+    low: int = -128
+    high: int = 127
+    offset: int = 0
+    """Takes the input's zero point out of a mean's sum."""
+    multiplier: scales.Multiplier | None = None
+    zero_point: int = 0
+
+    @staticmethod
+    def of(op: Pool | Reduce) -> Statistic:
+        if isinstance(op, Pool):
+            return Statistic(op.kind, *scales.activation_range(op))
+        if op.kind == "max":
+            return Statistic("max")
+        offset = -op.inputs[0].zero_point * scales.reduced_count(op)
+        return Statistic("mean", offset=offset, multiplier=scales.mean_multiplier(op), zero_point=op.output.zero_point)
+
+    @property
+    def finish_cycles(self) -> int:
+        return {"max": 6, "average": 14, "mean": 20}[self.kind]
+
+
+def pool(name: str, source: Buffer, target: Buffer, geometry: Geometry, statistic: Statistic, dsp: bool) -> Layer:
+    rows, columns = geometry.rows, geometry.columns
+    taps = rows.taps * columns.taps
+    unrolled = taps <= UNROLLED_TAPS and not (rows.padded or columns.padded)
+    by_word = geometry.channels // WORD * WORD if dsp and statistic == Statistic("max") else 0
+    byte_cycles = taps * ((5 if statistic.kind == "max" else 2.5) + 6 * (not unrolled)) + statistic.finish_cycles
+    pixel_cycles = (
+        10 + by_word / WORD * (taps * (4 if unrolled else 10) + 5) + (geometry.channels - by_word) * byte_cycles
+    )
+    return Layer(
+        name=name,
+        rows=rows.outputs,
+        inputs=(geometry.window(source),),
+        output=Window.rows_of(target, rows.outputs),
+        kernel=f"{statistic.kind} of windows",
+        why="four channels a word" if by_word else "a channel at a time",
+        template="pool",
+        values={"geometry": geometry, "statistic": statistic, "unrolled": unrolled, "by_word": by_word},
+        cycles=lambda count: 20 + count * columns.outputs * pixel_cycles,
+        takes_first_row=rows.padded,
+    )
+
+
+def global_pool(name: str, source: Buffer, target: Buffer, rows: int, statistic: Statistic) -> list[Layer]:
+    """Totals gather as rows arrive, so the input need never exist whole."""
+    channels = target.size
+    totals, pixels = Buffer(f"{name} totals", WORD * channels), source.size // channels // rows
+    values = {"statistic": statistic, "channels": channels, "pixels": pixels, "count": rows * pixels}
+    each = 6.5 if statistic.kind == "max" else 3.8
+    return [
+        Layer(
+            name=name,
+            rows=rows,
+            inputs=(Window.rows_of(source, rows),),
+            output=Window.all_of(totals),
+            kernel=f"running {statistic.kind}",
+            why="the window is the whole input",
+            template="accumulate",
+            values=values,
+            cycles=lambda count: 30 + channels * (6 + each * pixels * count),
+            takes_first_row=True,
+        ),
+        Layer(
+            name=name,
+            rows=1,
+            inputs=(Window.all_of(totals),),
+            output=Window.rows_of(target, 1),
+            kernel=f"end of {statistic.kind}",
+            why="turns the totals into int8",
+            template="totals",
+            values=values,
+            cycles=lambda _: channels * (6 + statistic.finish_cycles),
+        ),
+    ]

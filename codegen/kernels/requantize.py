@@ -1,0 +1,224 @@
+"""From a filter's sum to its int8 output: the proof of its range, and the cheapest exact form.
+
+TFLite Micro computes `y = (sum * multiplier + 2**30) >> 31`, then divides `y` by a power of two with ties away
+from zero. Each form below gives a channel three words, a bias and two operands:
+
+- fitted: `saturate((high_word(sum * a) + b) >> s)`, with one `s` for the layer: two instructions. The output is
+  a staircase of the sum, so a form is exact if its at most 255 steps stand where the true ones do.
+- rounded: both roundings, in four or five instructions.
+- portable: the multiplier and shift as they are, for C.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.codegen import scales
+from drivewatch.codegen.graph import Weighted
+from drivewatch.codegen.interpreter.fixed_point import Integers, rescale
+from drivewatch.codegen.kernels.thumb import Assembler, Pointer, Register
+
+INT32_LIMIT = 1 << 31
+PAIRED_LIMIT = 1 << 23
+MAX_FITTED_SHIFT = 22
+"""Keeps the search within int64."""
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Channel `n` is `clip(scale(weights[n] @ x + bias[n]) + zero_point, low, high)`, for raw int8 `x`."""
+
+    weights: NDArray[np.int8]
+    bias: Integers
+    multiplier: Integers
+    shift: Integers
+    """To the right."""
+    input_zero_point: int
+    """Already folded into the bias. It is what padding holds."""
+    zero_point: int
+    low: int
+    high: int
+
+    @staticmethod
+    def of(op: Weighted) -> Filters:
+        weights, zero_point = op.weights.reshape(len(op.weights), -1), op.inputs[0].zero_point
+        bias = op.bias - zero_point * weights.sum(axis=1, dtype=np.int64)
+        multiplier, shift = np.array(scales.channel_multipliers(op), np.int64).T
+        return Filters(
+            weights, bias, multiplier, -shift, zero_point, op.output.zero_point, *scales.activation_range(op)
+        )
+
+    def dot_range(self) -> tuple[Integers, Integers]:
+        positive = self.weights.clip(min=0).sum(axis=1, dtype=np.int64)
+        negative = self.weights.clip(max=0).sum(axis=1, dtype=np.int64)
+        return 127 * negative - 128 * positive, 127 * positive - 128 * negative
+
+    def sum_range(self) -> tuple[Integers, Integers]:
+        least, most = self.dot_range()
+        return least + self.bias, most + self.bias
+
+    def can_overflow(self) -> NDArray[np.bool_]:
+        """Such a sum wraps around, as it does in TFLite Micro."""
+        least, most = self.sum_range()
+        limit = INT32_LIMIT >> (-self.shift).clip(0, 31)
+        return (least < -limit) | (most >= limit)
+
+    def output_range(self) -> tuple[Integers, Integers]:
+        scaled = rescale(np.array(self.sum_range()), np.stack([self.multiplier, -self.shift], axis=1))
+        least, most = (scaled + self.zero_point).clip(self.low, self.high)
+        wraps = self.can_overflow() & (self.multiplier != 0)
+        return np.where(wraps, self.low, least), np.where(wraps, self.high, most)
+
+    def simplified(self) -> Filters:
+        """Constant channels tend to have extreme biases and scales. This gives them ordinary ones."""
+        least, most = self.output_range()
+        constant = least == most
+        shift = int(self.shift[~constant].min(initial=12).clip(min=1))
+        return replace(
+            self,
+            weights=np.where(constant[:, None], np.int8(0), self.weights),
+            bias=np.where(constant, (least - self.zero_point) << (shift + 1), self.bias),
+            multiplier=np.where(constant, 1 << 30, self.multiplier),
+            shift=np.where(constant, shift, self.shift),
+        )
+
+
+@dataclass(frozen=True)
+class Requantizer:
+    form: Literal["fitted", "rounded", "portable"]
+    bias: Integers
+    operands: Integers
+    """Two for each channel."""
+    zero_point: int
+    low: int
+    high: int
+    paired: bool = False
+    """An odd channel's sum holds its even neighbour's plus 256 times its own."""
+    shift: int = 0
+    """Of the fitted form."""
+    signed: bool = False
+    """Outputs can lie below the zero point, where ties round the other way."""
+
+    def finish(
+        self,
+        asm: Assembler,
+        operands: Sequence[Register],
+        out: Pointer,
+        sums: Sequence[tuple[Register, int]],
+        odd: bool = False,
+    ) -> None:
+        """Store one channel's `sums` at their offsets from `out`. Its neighbour's share is already subtracted."""
+        first, second = operands
+        times_256 = odd and self.paired
+        for value, offset in sums:
+            if self.form == "fitted":
+                asm.op("smmlar {r}, {0}, {1}, {2}", value, first, second, to=value)
+                shift = self.shift + 8 * times_256
+            else:
+                if times_256:
+                    asm.op("asr {r}, {0}, #8", value, to=value)
+                asm.op("smmlar {r}, {0}, {1}, {0}", value, first, to=value)
+                if self.signed:
+                    asm.op("add {r}, {0}, {0}, asr #31", value, to=value)
+                asm.op("asr {r}, {0}, {1}", value, second, to=value)
+                asm.add(value, 1 + 2 * (self.zero_point - self.low - 128))
+                shift = 1
+            asm.op("ssat {r}, #8, {0}" + (f", asr #{shift}" if shift else ""), value, to=value)
+            if (self.low, self.high) != (-128, 127):  # That put `low` at -128. Now put `high` at 127.
+                asm.add(value, self.low + 128 + 127 - self.high)
+                asm.op("ssat {r}, #8, {0}", value, to=value)
+                asm.add(value, self.high - 127)
+            asm.store("strb", value, out, offset)
+
+
+def requantizer(filters: Filters, dsp: bool, odd: NDArray[np.bool_] | None = None) -> Requantizer:
+    """The cheapest form. `odd` marks the channels that a kernel would like to pair with the one before."""
+    limits = filters.zero_point, filters.low, filters.high
+    least, most = filters.sum_range()
+    largest = np.maximum(-least, most + 1)
+    shift = filters.shift
+    if not dsp or shift.min() < 1 or (largest[shift == 1] > INT32_LIMIT - 1024).any():
+        return Requantizer("portable", filters.bias, np.stack([filters.multiplier, -shift], axis=1), *limits)
+
+    unpaired = np.zeros(len(shift), bool)
+    odd = unpaired if odd is None else odd
+    # A halfword has no room for -128 * 256 plus a negative number.
+    representable = not ((filters.weights[odd] == -128) & (np.roll(filters.weights, 1, axis=0)[odd] < 0)).any()
+    paired = bool(odd.any() and representable and (largest[odd] <= PAIRED_LIMIT).all())
+    odd = odd if paired else unpaired
+    if fit := _fit(filters, odd):
+        bias, operands = fit
+        chosen = Requantizer("fitted", bias, operands, *limits, paired, shift=int(shift.min()) - 1)
+    else:
+        operands = rounded_operands(filters.multiplier, shift)
+        signed = bool(filters.output_range()[0].min() < filters.zero_point)
+        chosen = Requantizer("rounded", filters.bias << 8 * odd, operands, *limits, paired, signed=signed)
+    return replace(chosen, bias=chosen.bias + odd * np.roll(chosen.bias, 1))
+
+
+def rounded_operands(multiplier: Integers, shift: Integers) -> Integers:
+    """SMMLAR's `(x * m + 2**31 >> 32) + x` is the first rounding, if `m` is twice the multiplier less 2**32."""
+    return np.stack([2 * multiplier - (1 << 32), shift - 1], axis=1)
+
+
+def _fit(filters: Filters, odd: NDArray[np.bool_]) -> tuple[Integers, Integers] | None:
+    """The bias and operands of the fitted form, if every channel has one."""
+    if filters.shift.max() > MAX_FITTED_SHIFT or filters.can_overflow().any():
+        return None
+    common_shift = int(filters.shift.min())
+    levels = np.arange(filters.low + 1, filters.high + 1)
+    heights = (levels - filters.low - 128) << (31 + common_shift)
+    words = []
+    for multiplier, shift, bias, least, most, is_odd in zip(
+        *(column.tolist() for column in (filters.multiplier, filters.shift, filters.bias, *filters.dot_range(), odd)),
+        strict=True,
+    ):
+        scaled = ((levels - filters.zero_point) << shift) - (1 << shift - 1) + (levels <= filters.zero_point)
+        steps = -(((1 << 30) - (scaled << 31)) // multiplier) - bias  # The least dot product that gives each level.
+        reached, missed = steps <= most, steps > least
+        gain, dropped = 256 if is_odd else 1, shift - common_shift
+        for slope in dict.fromkeys((multiplier >> dropped, min((multiplier >> dropped) + 1, INT32_LIMIT - 1))):
+            # dot * slope + offset must reach each height at its step, and not one before.
+            lower = (heights - steps.clip(least, most) * slope)[reached].tolist()
+            upper = (heights - (steps - 1).clip(least, most) * slope)[missed].tolist()
+            first = max(lower) if lower else min(upper, default=0) - (1 << 32)
+            last = min(upper, default=first + (1 << 32))
+            found = _split_offset(slope, gain * first, gain * last)
+            extremes = [gain * dot + found[0] for dot in (least, most)] if found else []
+            if found and all(
+                abs(value) < INT32_LIMIT - 1 for x in extremes for value in (x, found[1], (x * slope >> 32) + found[1])
+            ):
+                words.append((found[0], slope, found[1]))
+                break
+        else:
+            return None
+    table = np.array(words, np.int64)
+    return table[:, 0], table[:, 1:]
+
+
+def _split_offset(slope: int, first: int, last: int) -> tuple[int, int] | None:
+    """A small `bias` and any `addend` with `first <= bias * slope + 2**31 + addend * 2**32 < last`."""
+    if first >= last:
+        return None
+    modulus = 1 << 32
+    low = (first - (1 << 31)) % modulus
+    high = low + last - first - 1
+    bias = 0 if high >= modulus else _first_multiple(slope, modulus, low, high)
+    return None if bias is None else (bias, -((bias * slope + (1 << 31) - first) // modulus))
+
+
+def _first_multiple(step: int, modulus: int, low: int, high: int) -> int | None:
+    """The least `n` with `low <= n * step % modulus <= high`, by Euclid's descent."""
+    if low == 0:
+        return 0
+    if step == 0:
+        return None
+    if -low % step <= high - low:
+        return -(-low // step)
+    wraps = _first_multiple(modulus % step, step, -high % step, -low % step)
+    return None if wraps is None else -(-(low + wraps * modulus) // step)

@@ -1,0 +1,28 @@
+"""Softmax, with its exponentials in a table."""
+
+import numpy as np
+
+from drivewatch.codegen.graph import Softmax
+from drivewatch.codegen.interpreter import softmax_exponentials
+from drivewatch.codegen.kernels.routine import Routine
+from drivewatch.codegen.layers import Buffer, Layer, Window
+
+SOFTMAX = Routine(
+    "softmax", "const int8_t *in, int8_t *out, unsigned classes, const int32_t *exponentials, int32_t known"
+)
+
+
+def softmax(op: Softmax, source: Buffer, target: Buffer) -> Layer:
+    classes = op.output.shape[-1]
+    rows = target.size // classes
+    return Layer(
+        name=op.name,
+        rows=rows,
+        inputs=(Window.rows_of(source, rows),),
+        output=Window.rows_of(target, rows),
+        kernel="softmax",
+        why="an exponential depends on one int8 difference",
+        template="softmax_layer",
+        values={"routine": SOFTMAX, "classes": classes, "table": np.trim_zeros(softmax_exponentials(op), "b")},
+        cycles=lambda count: count * (150 + 60 * classes),
+    )

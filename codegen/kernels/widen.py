@@ -1,0 +1,117 @@
+"""Gathers the window of each pixel of a convolution into int16, with the zero point for padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from drivewatch.codegen.kernels.multiply import word_order
+from drivewatch.codegen.kernels.routine import Routine
+from drivewatch.codegen.kernels.thumb import Assembler, Assembly
+
+COPIES = 16
+C_CYCLES_A_VALUE = 5
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`times` units of four values, or of one, that follow each other from `offset` on; or padding."""
+
+    offset: int | None
+    width: int
+    times: int = 1
+
+
+@dataclass(frozen=True)
+class Gather:
+    """First the whole words of every line are gathered, then the up to three values that each has left."""
+
+    line: tuple[int | None, ...]
+    """Where each value of a line lies; `None` for padding."""
+    lines: int
+    line_step: int
+    pixel_step: int
+    zero_point: int
+
+    @property
+    def slots(self) -> int:
+        """The int16 values that a pixel takes."""
+        count = self.lines * len(self.line)
+        return count + count % 2
+
+    @property
+    def order(self) -> list[int]:
+        """For each slot, its place in the window."""
+        length = len(self.line)
+        order, whole = word_order(length), length // 4 * 4
+        parts = order[:whole], order[whole:]
+        return [line * length + place for part in parts for line in range(self.lines) for place in part]
+
+    @property
+    def passes(self) -> list[list[Piece]]:
+        words = [self.line[begin : begin + 4] for begin in range(0, len(self.line), 4)]
+        rest = words.pop() if len(self.line) % 4 else ()
+        passes = [piece for word in words for piece in _word(word)], [Piece(offset, 1) for offset in rest]
+        return [_joined(pieces) for pieces in passes if pieces]
+
+
+def widen(gather: Gather, dsp: bool) -> Routine:
+    parameters = "const int8_t *in, int16_t *x, unsigned count"
+    return Routine(
+        "widen", parameters, {"gather": gather}, _write(gather) if dsp else None, C_CYCLES_A_VALUE * gather.slots
+    )
+
+
+def _word(offsets: Sequence[int | None]) -> list[Piece]:
+    first = offsets[0]
+    if list(offsets) == ([None] * 4 if first is None else list(range(first, first + 4))):
+        return [Piece(first, 4)]
+    return [Piece(offsets[place], 1) for place in word_order(4)]
+
+
+def _joined(pieces: Sequence[Piece]) -> list[Piece]:
+    joined = [pieces[0]]
+    for piece in pieces[1:]:
+        last = joined[-1]
+        follows = None if last.offset is None else last.offset + 4 * last.times
+        if last.width == piece.width == 4 and piece.offset == follows:
+            joined[-1] = replace(last, times=last.times + 1)
+        else:
+            joined.append(piece)
+    return joined
+
+
+def _write(gather: Gather) -> Assembly:
+    asm = Assembler()
+    source, target = asm.pointer("r0"), asm.pointer("r1")
+    padded = None in gather.line
+    asm.reserve("r0", "r1", "r2", "r3", *["r12"] * padded, *(f"r{number}" for number in range(8, 12)))
+    if padded:
+        asm.constant((gather.zero_point & 0xFFFF) * 0x10001, to="r12")
+
+    def unit(piece: Piece) -> None:
+        if piece.width == 1:
+            asm.store("strh", "r12" if piece.offset is None else asm.load("ldrsb", source, piece.offset), target)
+        else:
+            word = None if piece.offset is None else asm.load("ldr", source, piece.offset)
+            for half, rotation in enumerate(("", ", ror #8")):
+                pair = "r12" if word is None else asm.op("sxtb16 {r}, {0}" + rotation, word)
+                asm.store("str", pair, target, 4 * half)
+        source.advance(piece.width)
+        target.advance(2 * piece.width)
+
+    def line(pieces: Sequence[Piece]) -> None:
+        for piece in pieces:
+            asm.repeat(piece.times, partial(unit, piece), COPIES)
+            source.advance(-piece.width * piece.times)
+        source.advance(gather.line_step)
+
+    with asm.for_each_item("r2", in_register=True):
+        for pieces in gather.passes:
+            copies = max(1, COPIES // sum(piece.times for piece in pieces))
+            asm.repeat(gather.lines, partial(line, pieces), copies, counter="r3")
+            source.advance(-gather.lines * gather.line_step)
+        source.advance(gather.pixel_step)
+        target.advance(2 * (gather.slots - gather.lines * len(gather.line)))
+    return asm.finish()

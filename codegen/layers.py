@@ -1,0 +1,99 @@
+"""What the scheduler knows of a network: layers that work through streams of bytes, a row at a time.
+
+A layer's row is its own unit of work: an image row, a time step, or all of a small tensor. Since layers
+meet in bytes, and not in rows, a reshape between two of them costs nothing.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+WORD = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    name: str
+    size: int
+    fill: int = 0
+    """The value of the margins: what a window sees before the start and past the end."""
+    data: NDArray[np.int8] | None = None
+    """The contents of a constant, which stays in flash."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """Row `r` of a layer touches `span` bytes of `buffer`, from `start + r * step` on."""
+
+    buffer: Buffer
+    step: int
+    span: int
+    start: int = 0
+
+    @staticmethod
+    def rows_of(buffer: Buffer, rows: int) -> Window:
+        return Window(buffer, buffer.size // rows, buffer.size // rows)
+
+    @staticmethod
+    def all_of(buffer: Buffer) -> Window:
+        return Window(buffer, 0, buffer.size)
+
+    def begin(self, row: int) -> int:
+        return self.start + row * self.step
+
+    def end(self, row: int) -> int:
+        return self.start + row * self.step + self.span
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layer:
+    name: str
+    rows: int
+    inputs: tuple[Window, ...]
+    output: Window
+    """With a step of 0 the layer accumulates, and its output is ready after the last row."""
+    cycles: Callable[[int], float]
+    """The modelled cost of one call, from its number of rows."""
+    kernel: str
+    why: str
+    template: str = ""
+    """Of the C function. A layer without one stands for the caller, who supplies the rows."""
+    values: Mapping[str, object] = field(default_factory=dict)
+    macs: int = 0
+    """For all rows."""
+    scratch_bytes: int = 0
+    tile_rows: int = 1
+    """Calls are cheapest with a multiple of this many rows."""
+    max_rows: int = sys.maxsize
+    """For one call."""
+    takes_first_row: bool = False
+    cmsis_nn: bool = False
+    """The function then returns whether it succeeded; and with null pointers, whether its scratch is enough."""
+    skipped: tuple[int, int] = (0, 0)
+    """Rows at the start and at the end that nothing reads."""
+
+    @cached_property
+    def used_rows(self) -> range:
+        return range(self.skipped[0], self.rows - self.skipped[1])
+
+    @property
+    def accumulates(self) -> bool:
+        return self.output.step == 0
+
+
+@dataclass(frozen=True)
+class Network:
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    layers: tuple[Layer, ...]
+    """Each after those that write its inputs."""
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

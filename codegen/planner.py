@@ -1,0 +1,106 @@
+"""Chooses among schedules: which tensors to keep whole, and how many rows each layer takes a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from drivewatch.codegen.arena import Arena, bytes_in_use, pack
+from drivewatch.codegen.layers import Buffer, Layer, Network, round_up
+from drivewatch.codegen.schedule import MOVE_CYCLES_A_BYTE, STEP_CYCLES, Schedule, schedule
+
+RAM_EXPONENT = 0.1
+"""Without a budget we minimise cycles * RAM ** this: half the RAM is worth 7 % more cycles."""
+STEP_FLASH_PRICE = 60
+"""In cycles: what we would pay to save the flash of one step in the table."""
+MAX_CALLS = 256
+"""For one layer, which bounds that table and the time to plan."""
+SLICE_CYCLES = 600_000
+"""No call takes more than one row if it would run longer than this."""
+BYTE_PRICES = (0, 0.25, 1, 4, 16, 64, 256, 1e9)
+"""In cycles: what a layer might pay to need a byte less."""
+MAX_SIZE_LIMITS = 7
+MAX_PACKINGS = 6
+
+
+@dataclass(frozen=True)
+class Plan:
+    schedule: Schedule
+
+    @cached_property
+    def cycles(self) -> float:
+        return sum(step.cycles for step in self.schedule.steps)
+
+    @cached_property
+    def least_bytes(self) -> int:
+        return int(bytes_in_use(self.schedule.segments).max())
+
+    @cached_property
+    def arena(self) -> Arena:
+        return pack(self.schedule.segments)
+
+
+def plan(network: Network, arena_limit: int | None = None) -> Plan:
+    """The best trade of time for memory; or the fastest within `arena_limit`, and failing that the smallest."""
+    plans = list(_candidates(network))
+    balanced = _best(plans, lambda plan, size: _time(plan) * size**RAM_EXPONENT)
+    if arena_limit is None:
+        return balanced
+    smallest = _best(plans, lambda plan, size: size)
+    promising = sorted((plan for plan in plans if plan.least_bytes <= arena_limit), key=lambda plan: plan.cycles)
+    return next((plan for plan in promising if plan.arena.size <= arena_limit), smallest)
+
+
+def _time(plan: Plan) -> float:
+    return plan.cycles + STEP_FLASH_PRICE * len(plan.schedule.steps) + 1
+
+
+def _best(plans: list[Plan], cost: Callable[[Plan, int], float]) -> Plan:
+    """Packing is slow, so it is done only for plans whose lower bound could still win."""
+    best, *others = sorted(plans, key=lambda plan: cost(plan, plan.least_bytes))[:MAX_PACKINGS]
+    for other in others:
+        if cost(other, other.least_bytes) < cost(best, best.arena.size):
+            best = min(best, other, key=lambda plan: cost(plan, plan.arena.size))
+    return best
+
+
+def _candidates(network: Network) -> Iterator[Plan]:
+    made = [layer.output.buffer for layer in network.layers if layer.template]
+    sizes = sorted({0, *(buffer.size for buffer in made)}, reverse=True)
+    limits = [sizes[0]]
+    for size in sizes[1:]:
+        if size == 0 or (size < 0.8 * limits[-1] and len(limits) < MAX_SIZE_LIMITS):
+            limits.append(size)
+    seen = set()
+    for limit in limits:
+        whole = frozenset(buffer for buffer in made if buffer.size <= limit)
+        history = {layer: _history(network, layer.output.buffer, whole) for layer in network.layers}
+        for price in BYTE_PRICES:
+            blocks = {layer: _block(layer, history[layer], price) for layer in network.layers}
+            if (key := (whole, *blocks.values())) not in seen:
+                seen.add(key)
+                yield Plan(schedule(network, blocks, whole))
+
+
+def _history(network: Network, buffer: Buffer, whole: frozenset[Buffer]) -> int:
+    """About how many bytes move whenever `buffer` gets new rows."""
+    windows = [window for layer in network.layers for window in layer.inputs if window.buffer is buffer]
+    return 0 if buffer in whole else max([0, *(window.span - window.step for window in windows if window.step)])
+
+
+def _block(layer: Layer, history_bytes: int, byte_price: float) -> int:
+    """The rows a call at which the layer's cycles, and its memory at `byte_price`, cost least."""
+    overhead = (STEP_CYCLES + STEP_FLASH_PRICE) * (2 if history_bytes else 1) + MOVE_CYCLES_A_BYTE * history_bytes
+    row_bytes = layer.output.step + sum(window.step for window in layer.inputs)
+    total = len(layer.used_rows)
+
+    def cost(rows: int) -> float:
+        calls, rest = divmod(total, rows)
+        cycles = calls * (layer.cycles(rows) + overhead) + (layer.cycles(rest) + overhead if rest else 0)
+        return cycles + byte_price * rows * row_bytes
+
+    fewest = -(-total // MAX_CALLS)
+    doublings = (layer.tile_rows << power for power in range(total.bit_length() + 1))
+    sizes = {min(rows, total) for rows in (round_up(fewest, layer.tile_rows), *doublings) if rows > fewest}
+    return min([fewest, *(rows for rows in sorted(sizes) if layer.cycles(rows) <= SLICE_CYCLES)], key=cost)

@@ -1,0 +1,67 @@
+"""What the compiler decided, layer by layer. Cycles are modelled for a Cortex-M4, never measured."""
+
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from drivewatch.codegen.arena import bytes_in_use
+from drivewatch.codegen.emit import Sources, comment
+from drivewatch.codegen.layers import Network
+from drivewatch.codegen.planner import Plan
+from drivewatch.codegen.schedule import Call
+
+FIGURES = {"MACs": "macs", "Cycles": "cycles_estimated", "Flash": "constant_bytes", "RAM": "ram_in_use_bytes"}
+
+
+def describe(network: Network, plan: Plan, sources: Sources, use_cmsis: bool) -> dict[str, Any]:
+    in_use = bytes_in_use(plan.schedule.segments).tolist()
+    calls: dict[object, list[tuple[Call, int]]] = {layer: [] for layer in network.layers}
+    for step, size in zip(plan.schedule.steps, in_use, strict=False):
+        if isinstance(step, Call):
+            calls[step.layer].append((step, size))
+    layers: list[dict[str, Any]] = [
+        {
+            "name": layer.name,
+            "kernel": layer.kernel,
+            "why": layer.why,
+            "macs": layer.macs * len(layer.used_rows) // layer.rows,
+            "cycles_estimated": round(sum(call.cycles for call, _ in calls[layer])),
+            "calls": len(calls[layer]),
+            "constant_bytes": sources.constant_bytes[layer],
+            "output_bytes": layer.output.buffer.size,
+            "scratch_bytes": layer.scratch_bytes,
+            "ram_in_use_bytes": max((size for _, size in calls[layer]), default=0),
+        }
+        for layer in network.layers
+    ]
+    ours = (layer.name for layer in network.layers if use_cmsis and layer.template and not layer.cmsis_nn)
+    return {
+        "arena_bytes": sources.arena_bytes,
+        "constant_bytes": sum(sources.constant_bytes.values()) + sources.table_bytes,
+        "macs": sum(layer["macs"] for layer in layers),
+        "cycles_estimated": round(plan.cycles),
+        "longest_step_cycles_estimated": round(max((step.cycles for step in plan.schedule.steps), default=0)),
+        "layers": layers,
+        "layers_without_cmsis_nn": list(dict.fromkeys(ours)),
+    }
+
+
+def print_report(report: dict[str, Any]) -> None:
+    console = Console(highlight=False, markup=False)
+    console.width = console.width if console.is_terminal else 200
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in FIGURES)
+    table = Table(Column("Layer", max_width=32, overflow="fold"), "Kernel", *figures, "Why", box=box.SIMPLE_HEAD)
+    for layer in report["layers"]:
+        numbers = (f"{layer[key]:,}" for key in FIGURES.values())
+        table.add_row(Text(comment(layer["name"])[-32:]), layer["kernel"], *numbers, layer["why"])
+    console.print(table)
+    console.print(
+        f"{report['name']} for {report['cpu']}: an arena of {report['arena_bytes']:,} bytes, "
+        f"{report['constant_bytes']:,} bytes of constants, {report['macs']:,} MACs, "
+        f"about {report['cycles_estimated']:,} cycles (modelled for a Cortex-M4, not measured)"
+    )
+    if ours := report["layers_without_cmsis_nn"]:
+        console.print(f"These layers do not call CMSIS-NN: {', '.join(map(comment, ours))}")
