@@ -1,14 +1,16 @@
 """Builds a graph one operator at a time, working out shapes and checking each step."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drivewatch.codegen.graph import Graph, Op, Reshape, Tensor
 from drivewatch.codegen.interpreter import evaluate
-from drivewatch.codegen.shapes import Shape, output_shape
+from drivewatch.codegen.shapes import Shape, output_shape, require
 from drivewatch.codegen.verifier import verify_op
 
 Quantization = tuple[float, int]
@@ -17,6 +19,26 @@ Quantization = tuple[float, int]
 
 def quantization_of(tensor: Tensor) -> Quantization:
     return tensor.scale, tensor.zero_point
+
+
+def quantization_for(low: float, high: float) -> Quantization:
+    """The finest that spans these real values and zero."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    require(math.isfinite(high - low), "its values are not all finite")
+    scale = float(np.float32((high - low) / 255 or 1))
+    return scale, min(round(-low / scale) - 128, 127)
+
+
+def real_range(quantization: Quantization) -> tuple[float, float]:
+    scale, zero_point = quantization
+    return (-128 - zero_point) * scale, (127 - zero_point) * scale
+
+
+def constant(name: str, real: ArrayLike, quantization: Quantization | None = None) -> Tensor:
+    values = np.asarray(real, np.float64)
+    scale, zero_point = quantization or quantization_for(values.min(), values.max())
+    data = np.array(np.clip(np.rint(values / scale) + zero_point, -128, 127), np.int8)
+    return Tensor(name, data.shape, scale, zero_point, data)
 
 
 class Builder:

@@ -1,0 +1,138 @@
+"""Post-training quantization of a float ONNX model, by onnxruntime's static quantizer."""
+
+import contextlib
+import io
+import logging
+import math
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+from onnxruntime import quantization
+
+from drivewatch.codegen import scales
+from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.importers import onnx_lookahead as lookahead
+from drivewatch.codegen.importers.onnx import check_float_onnx
+from drivewatch.codegen.importers.onnx_file import Model, Node, to_proto
+from drivewatch.codegen.importers.onnx_operators import KINDS
+
+Batch = dict[str, NDArray]
+
+_FIXED_OUTPUTS = {"Softmax": "softmax", "Sigmoid": "logistic", "Tanh": "tanh"}
+_PER_CHANNEL_OPSET = 13
+
+
+def quantize_onnx(float_model: onnx.ModelProto, batches: Iterable[Batch]) -> onnx.ModelProto:
+    """A QDQ model with int8 activations that span the least and greatest value seen, and symmetric weights by channel.
+
+    A batch maps each input's name to any number of examples. If the model's batch is open, the result's is 1.
+    """
+    model = check_float_onnx(float_model)
+    if model.opset < _PER_CHANNEL_OPSET:
+        model = check_float_onnx(onnx.version_converter.convert_version(to_proto(model), _PER_CHANNEL_OPSET))
+    model = _with_private_constants(model)
+    options = {"ForceQuantizeNoInputCheck": True, "TensorQuantOverrides": _fixed_outputs(model)}
+    with tempfile.TemporaryDirectory() as folder, _quiet():
+        path = Path(folder, "model.onnx")
+        onnx.save(to_proto(model), path)
+        try:
+            quantization.quantize_static(
+                path,
+                path,
+                _Reader(model, batches),
+                op_types_to_quantize=sorted(KINDS),
+                per_channel=True,
+                calibration_providers=["CPUExecutionProvider"],
+                extra_options=options,
+            )
+        except InputError:
+            raise
+        except Exception as error:  # onnxruntime's errors have no narrower base in common.
+            raise InputError(f"onnxruntime cannot quantize the model: {error}") from error
+        quantized = onnx.load(path)
+    _restore_floats(quantized, model)
+    return quantized
+
+
+class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    """Hands over the examples as many at a time as the static model takes."""
+
+    def __init__(self, model: Model, batches: Iterable[Batch]) -> None:
+        self.feeds = (feed for batch in batches for feed in self._split(model, batch))
+
+    def get_next(self) -> Batch | None:
+        return next(self.feeds, None)
+
+    @staticmethod
+    def _split(model: Model, batch: Batch) -> Iterator[Batch]:
+        arrays = [np.asarray(batch[name], np.float32).reshape(-1, *model.shapes[name]) for name in model.inputs]
+        return (dict(zip(model.inputs, feed, strict=True)) for feed in zip(*arrays, strict=True))
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The quantizer gives advice through the root logger, which also installs a handler there, and prints."""
+    root, handler = logging.getLogger(), logging.NullHandler()
+    onnxruntime.set_default_logger_severity(4)
+    root.addHandler(handler)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
+            yield
+    finally:
+        root.removeHandler(handler)
+
+
+def _with_private_constants(model: Model) -> Model:
+    """Exporters share equal constants between nodes, but the quantizer gives a constant one scale for all its uses."""
+    nodes, private = [], replace(model, constants={})
+    for node in model.nodes:
+        names = [f"{node.name}/{i}" if name in model.constants else name for i, name in enumerate(node.inputs)]
+        private.constants |= {
+            new: model.constants[old] for new, old in zip(names, node.inputs, strict=True) if new != old
+        }
+        nodes.append(replace(node, inputs=tuple(names)))
+    return replace(private, nodes=nodes, shapes=model.shapes | {n: v.shape for n, v in private.constants.items()})
+
+
+def _fixed_outputs(model: Model) -> dict[str, list[dict[str, Any]]]:
+    """Asking for the scales that these kernels have anyway saves a requantization after each."""
+    overrides = {}
+    for node in (node for node in model.nodes if node.kind in _FIXED_OUTPUTS):
+        scale, zero_point = scales.FIXED_OUTPUTS[_FIXED_OUTPUTS[node.kind]]
+        overrides[node.outputs[0]] = [
+            {"scale": np.array(scale, np.float32), "zero_point": np.array(zero_point, np.int8)}
+        ]
+    return overrides
+
+
+def _restore_floats(quantized: onnx.ModelProto, model: Model) -> None:
+    """Undo the quantization of what will be folded into weights, so that it is rounded once and not twice."""
+    originals: dict[str, tuple[str, ...]] = {}
+    for node in model.nodes:
+        if node.kind in lookahead.LINEAR:
+            originals |= {each.node.name: each.node.inputs for each in lookahead.affine_followers(model, node)}
+        if node.kind in ("BatchNormalization", "Div"):
+            originals.setdefault(node.name, ("", *node.inputs[1:]))
+    graph = quantized.graph
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for each in graph.node:
+        for index, name in enumerate(originals.get(each.name, ())):
+            if name in model.constants:
+                each.input[index] = f"{name}/float"
+                constants[each.input[index]] = onnx.numpy_helper.from_array(model.constants[name], each.input[index])
+            elif name:
+                each.input[index] = name
+    needed, kept = {value.name for value in graph.output}, []
+    for each in reversed(graph.node):
+        if needed.intersection(each.output):
+            needed.update(each.input)
+            kept.append(each)
+    initializers = [tensor for name, tensor in constants.items() if name in needed]
+    graph.CopyFrom(onnx.helper.make_graph(kept[::-1], graph.name, graph.input, graph.output, initializers))

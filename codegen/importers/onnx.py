@@ -1,0 +1,94 @@
+"""From an ONNX model to a graph.
+
+Inputs and outputs keep the file's layout. Inside, images are NHWC.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.graph import Graph, Reshape, Tensor
+from drivewatch.codegen.importers import onnx_lookahead as lookahead
+from drivewatch.codegen.importers.onnx_converter import Converter
+from drivewatch.codegen.importers.onnx_file import Model, parse
+from drivewatch.codegen.importers.onnx_operators import convert
+from drivewatch.codegen.importers.onnx_views import View, arranged
+from drivewatch.codegen.importers.problems import MALFORMED, Problems
+from drivewatch.codegen.importers.simplify import simplify
+from drivewatch.codegen.verifier import verify, verify_tensor
+
+
+def load_onnx(path: Path, calibration: Path | None) -> Graph:
+    try:
+        proto = onnx.load(path, format="protobuf")
+    except DecodeError as error:
+        raise InputError("this is not an ONNX model, or it is truncated") from error
+    except (onnx.checker.ValidationError, *MALFORMED) as error:
+        raise InputError(f"the weights that it keeps in another file cannot be read: {error}") from error
+    if calibration is not None:
+        from drivewatch.codegen.importers.calibrate import quantize_onnx
+        from drivewatch.codegen.importers.calibration_data import read_calibration
+
+        model = check_float_onnx(proto)
+        proto = quantize_onnx(proto, [read_calibration(calibration, {n: model.shapes[n] for n in model.inputs})])
+    return read_onnx(proto)
+
+
+def read_onnx(proto: onnx.ModelProto) -> Graph:
+    """For a model in the QDQ format, with int8 or uint8 activations."""
+    model, problems = _parse(proto)
+    if not _is_quantized(model):
+        _convert(model, problems, rehearsal=True)
+        raise InputError("this is a float model; give examples of its input with --calibrate DATA.npy to quantize it")
+    return verify(simplify(_convert(model, problems, rehearsal=False)))
+
+
+def check_float_onnx(proto: onnx.ModelProto) -> Model:
+    """Return the static form of a float model, if it would import once quantized."""
+    model, problems = _parse(proto)
+    if _is_quantized(model):
+        raise InputError("the model is quantized already; leave out --calibrate")
+    _convert(model, problems, rehearsal=True)
+    for name in model.inputs:
+        if model.types[name] != onnx.TensorProto.FLOAT:
+            raise InputError(f"the input {name!r} is not float32; export the model in float32")
+    return model
+
+
+def _parse(proto: onnx.ModelProto) -> tuple[Model, Problems]:
+    problems = Problems()
+    try:
+        with np.errstate(all="ignore"):
+            return parse(proto, problems), problems
+    except MALFORMED as error:
+        raise InputError(f"the model is damaged ({error}); copy or export it again") from error
+
+
+def _is_quantized(model: Model) -> bool:
+    return any(node.kind in lookahead.QUANTIZERS for node in model.nodes)
+
+
+def _convert(model: Model, problems: Problems, rehearsal: bool) -> Graph:
+    converter, inputs = Converter(model, rehearsal), []
+    for name in model.inputs:
+        with problems.of_layer(name, "input"):
+            unused = None if model.consumers[name] else (1.0, 0)
+            inputs.append(Tensor(name, model.shapes[name], *converter.quantization(name, unused)))
+            verify_tensor(inputs[-1])
+            converter.views[name] = View.plain(inputs[-1])
+    converter.stand_in_for_missing(model.inputs)
+    for node in model.nodes:
+        with problems.of_layer(node.name, node.kind), np.errstate(all="ignore"):
+            convert(converter, node)
+        converter.stand_in_for_missing(node.outputs)
+    problems.raise_any()
+    outputs = []
+    for name, value in model.outputs:
+        if value not in converter.views:
+            raise InputError(f"the output {name!r} does not depend on any input")
+        outputs.append(arranged(converter.builder, converter.views[value]))
+    return converter.builder.graph(inputs, outputs)

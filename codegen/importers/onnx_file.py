@@ -1,0 +1,279 @@
+"""An ONNX model made static: a batch of 1 where it is open, every shape known, and every constant worked out."""
+
+import math
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.importers.problems import BlockedError, Problems, UnsupportedError, support
+from drivewatch.codegen.shapes import MAX_VALUES, GraphError, Shape, require
+from drivewatch.codegen.verifier import MAX_TOTAL_VALUES
+
+MAX_NODES = 1 << 15
+OLDEST_OPSET = 10
+"""The first with QuantizeLinear."""
+
+_POOL_OPSET = 22
+"""Earlier definitions of the pools count a last window that lies wholly in the padding, though no runtime makes it."""
+_SHAPE_VALUES = 64
+"""No constant that is longer than this decides a shape."""
+_FOLDED = frozenset(
+    """Abs Add And Cast CastLike Ceil Clip Concat ConstantOfShape Div Equal Exp Expand Flatten Floor Gather Greater
+    Less Max Min Mod Mul Neg Not Or Pad Pow Range Reciprocal ReduceL2 ReduceMean ReduceProd ReduceSum Reshape Round
+    Sigmoid Slice Split Sqrt Squeeze Sub Tanh Tile Transpose Unsqueeze Where""".split()
+)
+_REARRANGING = frozenset(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"])
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    kind: str
+    inputs: tuple[str, ...]
+    """An optional one that is left out is empty."""
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+
+
+@dataclass
+class Model:
+    opset: int
+    inputs: list[str] = field(default_factory=list)
+    outputs: list[tuple[str, str]] = field(default_factory=list)
+    """The name of each output, and of the value that it is."""
+    nodes: list[Node] = field(default_factory=list)
+    """Those that depend on an input."""
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    types: dict[str, int] = field(default_factory=dict)
+    constants: dict[str, NDArray] = field(default_factory=dict)
+    steps: dict[str, NDArray] = field(default_factory=dict)
+    """For each constant that was dequantized, the scale of each of its values."""
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Node]]:
+        consumers = defaultdict(list)
+        for node in self.nodes:
+            for name in set(node.inputs):
+                consumers[name].append(node)
+        return consumers
+
+    def is_output(self, name: str) -> bool:
+        return any(name == value for _, value in self.outputs)
+
+    def sole_consumer(self, name: str) -> Node | None:
+        return self.consumers[name][0] if len(self.consumers[name]) == 1 and not self.is_output(name) else None
+
+    def parameter(self, node: Node, index: int, attribute: str = "", default: Any = None) -> Any:
+        """A constant operand, which in an older opset may be an attribute."""
+        if index >= len(node.inputs) or not (name := node.inputs[index]):
+            value = node.attributes.get(attribute, default)
+            return None if value is None else np.asarray(value)
+        if name not in self.shapes:
+            raise BlockedError
+        support(name in self.constants, f"its input {name!r} is not a constant")
+        return self.constants[name]
+
+
+def parse(proto: onnx.ModelProto, problems: Problems) -> Model:
+    """A node that cannot be understood goes to `problems`, and leaves its outputs without a shape."""
+    opsets = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
+    if not opsets or not proto.graph.node:
+        raise InputError("this is not an ONNX model, or it is truncated")
+    if not OLDEST_OPSET <= opsets[0] <= (newest := onnx.defs.onnx_opset_version()):
+        raise InputError(f"the model has opset {opsets[0]}; export it with one from {OLDEST_OPSET} to {newest}")
+    require(len(proto.graph.node) <= MAX_NODES, f"the model has more than {MAX_NODES:,} nodes")
+    parser = _Parser(Model(opsets[0]))
+    parser.add_initializers(proto.graph)
+    for value in proto.graph.input:
+        if value.name not in parser.model.constants:
+            parser.add_input(value)
+    parser.pending.extend(proto.graph.node)
+    while parser.pending:
+        each = parser.pending.popleft()
+        with problems.of_layer(_name(each), each.op_type):
+            parser.add_node(each)
+    model = parser.model
+    model.outputs = [(value.name, parser.aliases.get(value.name, value.name)) for value in proto.graph.output]
+    return model
+
+
+def to_proto(model: Model) -> onnx.ModelProto:
+    """The static model as ONNX again. Each node has a name of its own."""
+
+    def info(name: str, value: str) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, model.types[value], model.shapes[value])
+
+    nodes = [_to_node(node) for node in model.nodes]
+    nodes += [helper.make_node("Identity", [value], [name], name) for name, value in model.outputs if name != value]
+    used = dict.fromkeys(name for node in nodes for name in node.input if name in model.constants)
+    graph = helper.make_graph(
+        nodes,
+        "static",
+        [info(name, name) for name in model.inputs],
+        [info(*output) for output in model.outputs],
+        [numpy_helper.from_array(model.constants[name], name) for name in used],
+    )
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", model.opset)])
+
+
+class _Parser:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.pending: deque[onnx.NodeProto] = deque()
+        self.aliases: dict[str, str] = {}
+        self.names: set[str] = set()
+        self.blocked: set[str] = set()
+        self.folded_values = 0
+
+    def add_initializers(self, graph: onnx.GraphProto) -> None:
+        for tensor in graph.initializer:
+            self._set_constant(tensor.name, _array(tensor))
+
+    def add_input(self, value: onnx.ValueInfoProto) -> None:
+        tensor = value.type.tensor_type
+        shape = [each.dim_value if each.dim_value > 0 else each.dim_param or "?" for each in tensor.shape.dim]
+        if not shape or any(isinstance(size, str) for size in shape[1:]):
+            raise InputError(f"the input {value.name!r} has the open shape {shape}; fix all but the batch's length")
+        self.model.inputs.append(value.name)
+        self._set_type(value.name, tensor.elem_type, tuple(size if isinstance(size, int) else 1 for size in shape))
+
+    def add_node(self, proto: onnx.NodeProto) -> None:
+        model, node = self.model, self._node(proto)
+        operands = [name for name in node.inputs if name]
+        unknown = [name for name in operands if name not in model.shapes]
+        orphans = [name for name in unknown if name not in self.blocked]
+        self.blocked.update(node.outputs)
+        require(not orphans, f"nothing before it makes its inputs {orphans}")
+        require(not set(node.outputs) & set(model.shapes), "its output already has a value")
+        support(proto.domain in ("", "ai.onnx"), f"operators of the domain {proto.domain!r} are not supported")
+        if unknown:
+            if node.kind not in _FOLDED | {"Identity", "If", "Shape", "Size"}:
+                model.nodes.append(node)
+        elif node.kind == "Constant":
+            (value,) = node.attributes.values()
+            types = {"value_float": np.float32, "value_floats": np.float32}
+            self._set_constant(node.outputs[0], np.asarray(value, types.get(proto.attribute[0].name)))
+        elif node.kind in ("Shape", "Size"):
+            shape = model.shapes[operands[0]][node.attributes.get("start") : node.attributes.get("end")]
+            self._set_constant(node.outputs[0], np.array(shape if node.kind == "Shape" else math.prod(shape), np.int64))
+        elif self._changes_nothing(node):
+            self.aliases[node.outputs[0]] = operands[0]
+        elif node.kind == "If":
+            self._inline(node)
+        else:
+            self._infer(node)
+            if all(name in model.constants for name in operands) and (values := self._fold(node)):
+                for name, value in zip(node.outputs, values, strict=True):
+                    self._set_constant(name, np.asarray(value))
+            else:
+                model.nodes.append(node)
+
+    def _node(self, proto: onnx.NodeProto) -> Node:
+        name = _name(proto)
+        while name in self.names:
+            name = f"{name}_{len(self.names)}"
+        self.names.add(name)
+        attributes = {each.name: helper.get_attribute_value(each) for each in proto.attribute}
+        if proto.op_type == "Constant" and "value" in attributes:
+            attributes["value"] = _array(attributes["value"])
+        inputs = tuple(self.aliases.get(each, each) for each in proto.input)
+        return Node(name, proto.op_type, inputs, tuple(proto.output), attributes)
+
+    def _changes_nothing(self, node: Node) -> bool:
+        if node.kind == "Dropout":
+            return not self.model.parameter(node, 2, default=False)
+        if node.kind in ("Cast", "CastLike"):
+            target = node.attributes["to"] if node.kind == "Cast" else self.model.types[node.inputs[1]]
+            return self.model.types[node.inputs[0]] == target
+        return node.kind == "Identity"
+
+    def _inline(self, node: Node) -> None:
+        """PyTorch exports a squeeze of an axis of open length as a branch on that length."""
+        branch = node.attributes["then_branch" if self.model.parameter(node, 0) else "else_branch"]
+        self.add_initializers(branch)
+        results = zip(branch.output, node.outputs, strict=True)
+        copies = [helper.make_node("Identity", [value.name], [name]) for value, name in results]
+        self.pending.extendleft(reversed([*branch.node, *copies]))
+
+    def _infer(self, node: Node) -> None:
+        model = self.model
+        opset = max(model.opset, _POOL_OPSET) if node.kind in ("MaxPool", "AveragePool") else model.opset
+        types = {n: helper.make_tensor_type_proto(model.types[n], model.shapes[n]) for n in node.inputs if n}
+        small = (n for n in node.inputs if n in model.constants and model.constants[n].size <= _SHAPE_VALUES)
+        data = {name: numpy_helper.from_array(model.constants[name], name) for name in small}
+        try:
+            schema = onnx.defs.get_schema(node.kind, opset)
+            outputs = onnx.shape_inference.infer_node_outputs(schema, _to_node(node), types, data)
+        except onnx.defs.SchemaError:
+            raise UnsupportedError("this operator is not supported") from None
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+            raise GraphError(str(error).splitlines()[0]) from None
+        for name in filter(None, node.outputs):
+            tensor = outputs.get(name, onnx.TypeProto()).tensor_type
+            known = tensor.HasField("shape") and all(each.HasField("dim_value") for each in tensor.shape.dim)
+            support(known, "the shape of its output is not known at compile time")
+            self._set_type(name, tensor.elem_type, tuple(each.dim_value for each in tensor.shape.dim))
+
+    def _fold(self, node: Node) -> list[NDArray]:
+        """The node's outputs, or none if its kind is not one that constants go through."""
+        model = self.model
+        self.folded_values += sum(math.prod(model.shapes[name]) for name in node.outputs)
+        require(self.folded_values <= MAX_TOTAL_VALUES, f"the constants come to over {MAX_TOTAL_VALUES:,} values")
+        if node.kind in ("QuantizeLinear", "DequantizeLinear"):
+            return [self._fold_quantization(node)]
+        if node.kind not in _FOLDED:
+            return []
+        # This import takes longer than reading a model, and many models do not need it.
+        from onnx.reference import ReferenceEvaluator
+
+        operands = {name: model.constants[name] for name in node.inputs if name}
+        inputs, outputs = ([helper.make_empty_tensor_value_info(n) for n in ns] for ns in (operands, node.outputs))
+        graph = helper.make_graph([_to_node(node)], "constant", inputs, outputs)
+        evaluator: Any = ReferenceEvaluator(graph, opsets={"": model.opset})
+        if node.kind in _REARRANGING and (source := node.inputs[0]) in model.steps:
+            (model.steps[node.outputs[0]],) = evaluator.run(None, operands | {source: model.steps[source]})
+        return evaluator.run(None, operands)
+
+    def _fold_quantization(self, node: Node) -> NDArray:
+        model = self.model
+        support(not node.attributes.get("block_size"), "quantization by blocks is not supported")
+        x, scale, zero_point = (model.parameter(node, index, default=0) for index in range(3))
+        shape = [-1 if axis == node.attributes.get("axis", 1) % x.ndim else 1 for axis in range(x.ndim)]
+        scale, zero_point = scale.reshape(shape), zero_point.astype(np.float64).reshape(shape)
+        require(np.all(np.isfinite(scale) & (scale > 0)), "a scale is not a positive number")
+        if node.kind == "DequantizeLinear":
+            model.steps[node.outputs[0]] = np.broadcast_to(scale, x.shape)
+            return ((x.astype(np.float64) - zero_point) * scale).astype(np.float32)
+        dtype = helper.tensor_dtype_to_np_dtype(model.types[node.outputs[0]])
+        return np.clip(np.rint(x / scale) + zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+    def _set_type(self, name: str, element: int, shape: Shape) -> None:
+        fits = min(shape, default=0) >= 0 and math.prod(shape) <= MAX_VALUES
+        require(fits, f"the tensor {name!r} has the shape {shape}; the limit is {MAX_VALUES:,} values")
+        self.model.types[name], self.model.shapes[name] = element, shape
+
+    def _set_constant(self, name: str, value: NDArray) -> None:
+        self._set_type(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        self.model.constants[name] = value
+
+
+def _name(proto: onnx.NodeProto) -> str:
+    return str(proto.name or next(iter(proto.output), proto.op_type))
+
+
+def _array(tensor: onnx.TensorProto) -> NDArray:
+    require(tensor.data_location != tensor.EXTERNAL, f"the values of {tensor.name!r} are in a file that was not loaded")
+    require(math.prod(tensor.dims) <= MAX_VALUES, f"the constant {tensor.name!r} has over {MAX_VALUES:,} values")
+    return numpy_helper.to_array(tensor)
+
+
+def _to_node(node: Node) -> onnx.NodeProto:
+    attributes = {name: value for name, value in node.attributes.items() if value != []}
+    return helper.make_node(node.kind, node.inputs, node.outputs, node.name, **attributes)

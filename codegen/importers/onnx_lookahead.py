@@ -1,0 +1,132 @@
+"""What the nodes after a value say about it: its quantization, and which of them fuse into its layer."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from drivewatch.codegen.builder import Quantization, quantization_for, real_range
+from drivewatch.codegen.importers.onnx_file import Model, Node
+from drivewatch.codegen.importers.problems import support
+from drivewatch.codegen.shapes import require
+
+QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+CLIPS = ("Clip", "Max", "Min", "Relu")
+LINEAR = ("BatchNormalization", "Conv", "Gemm", "MatMul")
+INTEGER_OFFSETS: dict[int, int] = {TensorProto.INT8: 0, TensorProto.UINT8: -128}
+"""What brings each supported type of activation to int8."""
+_SELECTING = ("Concat", "Expand", "Gather", "GlobalMaxPool", "MaxPool", "Pad", "ReduceMax", "Slice", "Split")
+_TRANSPARENT = frozenset([*RESHAPES, *CLIPS, *_SELECTING, "Transpose"])
+"""Quantizing before one of these gives what quantizing after it does."""
+
+
+class Affine(NamedTuple):
+    """A node that computes `gain * x + offset`, with a value of each for each channel."""
+
+    node: Node
+    gain: NDArray[np.float64]
+    offset: NDArray[np.float64]
+
+
+def uses(model: Model, name: str, through: frozenset[str]) -> list[Node | None]:
+    """The first nodes of another kind that a value reaches, and None if it reaches an output before one."""
+    found: list[Node | None] = []
+    pending, seen = [name], set()
+    while pending:
+        name = pending.pop()
+        if model.is_output(name):
+            found.append(None)
+        for node in (node for node in model.consumers[name] if node not in seen):
+            seen.add(node)
+            if node.kind in through:
+                pending.extend(node.outputs)
+            else:
+                found.append(node)
+    return found
+
+
+def declared(model: Model, node: Node) -> Quantization:
+    """The quantization that a QuantizeLinear or DequantizeLinear names, with uint8 shifted to int8."""
+    scale, zero_point = model.parameter(node, 1), model.parameter(node, 2, default=0)
+    element = model.types[node.outputs[0] if node.kind == "QuantizeLinear" else node.inputs[0]]
+    kind = TensorProto.DataType.Name(element).lower()
+    support(element in INTEGER_OFFSETS, f"its activations are {kind}, not int8 or uint8")
+    support(scale.size == zero_point.size == 1, "its activations have a scale for each channel")
+    require(0 < scale.item() < math.inf, f"its scale {scale.item()} is not a positive number")
+    return float(np.float32(scale.item())), int(zero_point.item()) + INTEGER_OFFSETS[element]
+
+
+def quantization_ahead(model: Model, name: str) -> Quantization | None:
+    """The quantization that the model gives a value further on; one that spans them all, if it gives several."""
+    ends = uses(model, name, _TRANSPARENT)
+    found = {declared(model, node) for node in ends if node and node.kind in QUANTIZERS}
+    if len(found) > 1:
+        lows, highs = zip(*map(real_range, found), strict=True)
+        return quantization_for(min(lows), max(highs))
+    return next(iter(found), None)
+
+
+def clip_bounds(model: Model, node: Node) -> tuple[float, float] | None:
+    """The least and greatest result of a node that only clamps."""
+    if node.kind == "Relu":
+        return 0.0, math.inf
+    if node.kind == "Clip":
+        low, high = model.parameter(node, 1, "min", -math.inf), model.parameter(node, 2, "max", math.inf)
+        return low.item(), high.item()
+    if node.kind in ("Max", "Min") and len(node.inputs) == 2:
+        bound = model.constants.get(node.inputs[1])
+        if bound is not None and bound.size == 1:
+            return (bound.item(), math.inf) if node.kind == "Max" else (-math.inf, bound.item())
+    return None
+
+
+def affine_followers(model: Model, layer: Node) -> list[Affine]:
+    """The run of batch normalizations and of arithmetic with constants that folds into a linear layer's weights."""
+    followers: list[Affine] = []
+    name = layer.outputs[0]
+    axis = len(model.shapes[name]) - 1 if layer.kind == "MatMul" else 1
+    while (node := model.sole_consumer(name)) and (affine := as_affine(model, node, name, axis)):
+        followers.append(affine)
+        name = node.outputs[0]
+    return followers
+
+
+def as_affine(model: Model, node: Node, source: str, axis: int) -> Affine | None:
+    """The node as a function of `source`, if it is affine with constants that vary along one axis at most."""
+    shape = model.shapes[source]
+    others = [model.constants.get(name) for name in node.inputs if name != source]
+    constants = [each.astype(np.float64) for each in others if each is not None]
+    if len(constants) != len(node.inputs) - 1 or model.shapes.get(node.outputs[0]) != shape:
+        return None
+    if node.kind == "BatchNormalization" and axis == 1 and not node.attributes.get("training_mode"):
+        scale, offset, mean, variance = constants
+        gain = scale / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+        return Affine(node, gain, offset - gain * mean)
+    if node.kind not in ("Add", "Sub", "Mul", "Div") or (node.kind == "Div" and node.inputs[0] != source):
+        return None
+    (constant,) = constants
+    if constant.size not in (1, (*(1,) * len(shape), *constant.shape)[axis - len(shape)]):
+        return None
+    constant, one = np.broadcast_to(constant.reshape(-1), shape[axis]), np.ones(shape[axis])
+    if node.kind in ("Mul", "Div"):
+        return Affine(node, constant if node.kind == "Mul" else 1 / constant, 0 * one)
+    if node.kind == "Sub":
+        return Affine(node, one, -constant) if node.inputs[0] == source else Affine(node, -one, constant)
+    return Affine(node, one, constant)
+
+
+def feeds_only_dense(model: Model, name: str) -> bool:
+    """Whether nothing but the weights of dense layers depends on the order of a matrix's columns."""
+    through = frozenset([*QUANTIZERS, *CLIPS, "Concat", "LeakyRelu"])
+    ends = uses(model, name, through)
+    rows = model.shapes[name][0]
+    return all(
+        node
+        and node.kind in ("Gemm", "MatMul")
+        and all(each in model.constants for each in node.inputs[1:] if each)
+        and model.shapes.get(node.inputs[0], (0,))[0] == rows
+        for node in ends
+    )
