@@ -34,8 +34,12 @@ def _rewrite(graph: Graph, rule: Callable[[Op, Producers], list[Op]]) -> Graph:
     """Replace each operator by what the rule makes of it, and bypass reshapes that change nothing."""
     producers: Producers = {}
     same: dict[Tensor, Tensor] = {}
+
+    def bypassed(op: Op) -> Op:
+        return replace(op, inputs=tuple(same.get(tensor, tensor) for tensor in op.inputs))
+
     for original in graph.ops:
-        for op in rule(replace(original, inputs=tuple(same.get(t, t) for t in original.inputs)), producers):
+        for op in map(bypassed, rule(bypassed(original), producers)):
             source = op.inputs[0]
             alike = source.shape == op.output.shape and quantization_of(source) == quantization_of(op.output)
             if isinstance(op, Reshape) and alike and op.output not in graph.outputs:

@@ -1,0 +1,195 @@
+"""Graphs for tests, with scales calibrated so that few values saturate.
+
+sketch = Sketch(seed=1)
+x = sketch.input(1, 9, 7, 3)
+graph = sketch.graph(sketch.dense(sketch.conv(x, 5, kernel=(3, 3), padding="same"), 4))
+outputs = interpreter.run(graph, random_inputs(graph))
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from drivewatch.codegen import scales, shapes
+from drivewatch.codegen.builder import Builder, constant, quantization_for, quantization_of
+from drivewatch.codegen.graph import Binary, Concat, Conv, Dense, Pool, Reduce, Reshape, Softmax, Tensor, Unary
+from drivewatch.codegen.interpreter import evaluate
+from drivewatch.codegen.verifier import verify
+
+WEIGHT_STYLES = ("plain", "per_tensor", "spread", "dead", "huge_bias", "ties", "gain", "extreme")
+"""See `Sketch.weights`."""
+
+_EXAMPLES = 6
+
+
+def random_inputs(graph, examples=4, seed=0):
+    """Uniform noise; from three examples on, the last holds only -128 and 127."""
+    rng = np.random.default_rng(seed)
+    arrays = [rng.integers(-128, 128, (examples, *tensor.shape), np.int8) for tensor in graph.inputs]
+    for array in arrays if examples > 2 else ():
+        array[-1] = np.where(array[-1] < 0, -128, 127)
+    return arrays
+
+
+class Sketch:
+    """Each method adds a layer and returns its output. Unnamed keywords are fields of the operator."""
+
+    def __init__(self, seed=0):
+        self.rng = np.random.default_rng(seed)
+        self.builder = Builder()
+        self.inputs = []
+        self.samples = {}
+
+    def graph(self, *outputs):
+        return verify(self.builder.graph(self.inputs, outputs))
+
+    def input(self, *shape, scale=None, zero_point=None):
+        scale = float(np.float32(scale or self.rng.uniform(0.01, 0.06)))
+        zero_point = int(self.rng.integers(-128, 128)) if zero_point is None else zero_point
+        tensor = Tensor(f"input{len(self.inputs)}", shape, scale, zero_point)
+        self.inputs.append(tensor)
+        self.samples[tensor] = self.rng.integers(-128, 128, (_EXAMPLES, *shape), np.int8)
+        return tensor
+
+    def constant(self, *shape, quantization=None):
+        return constant("constant", self.rng.normal(0.3, 1, shape), quantization)
+
+    def add(self, cls, *inputs, **fields):
+        """Any operator, as `Builder.add` takes it."""
+        output = self.builder.add(
+            cls, f"{fields.get('kind', cls.__name__.lower())}{len(self.samples)}", *inputs, **fields
+        )
+        if output.data is None:
+            self.samples[output] = self._evaluate(self.builder.ops[-1])
+        return output
+
+    def conv(self, x, channels, kernel=(1, 1), padding="valid", style="plain", **fields):
+        """`padding` is "valid", "same", "causal", or ((top, bottom), (left, right))."""
+        span = shapes.kernel_span(kernel, fields.get("dilation", (1, 1)))
+        padding = _padding(padding, x, span, fields.get("stride", (1, 1)))
+        shape = (channels, *kernel, x.shape[3] // fields.get("groups", 1))
+        return self._weighted(Conv, x, shape, style, padding=padding, **fields)
+
+    def depthwise(self, x, kernel, multiplier=1, **fields):
+        return self.conv(x, x.shape[3] * multiplier, kernel, groups=x.shape[3], **fields)
+
+    def dense(self, x, channels, style="plain", keep_axes=False, **fields):
+        """Over all axes after the first, or with `keep_axes` over the last."""
+        if keep_axes:
+            return self._weighted(Dense, x, (channels, x.shape[-1]), style, shape=(*x.shape[:-1], channels), **fields)
+        return self._weighted(Dense, x, (channels, math.prod(x.shape[1:])), style, **fields)
+
+    def pool(self, x, kind, window, stride=None, padding="valid", **fields):
+        stride = stride or window
+        return self.add(
+            Pool, x, kind=kind, window=window, stride=stride, padding=_padding(padding, x, window, stride), **fields
+        )
+
+    def reduce(self, x, kind, axes, keep_axes=False):
+        fields = {"kind": kind, "axes": axes, "shape": None if keep_axes else shapes.without(x.shape, axes)}
+        return self.add(Reduce, x, **fields) if kind == "max" else self._calibrated(Reduce, [x], x.scale / 16, **fields)
+
+    def binary(self, a, b, kind, **fields):
+        finest = a.scale * b.scale / 4 if kind == "mul" else max(a.scale, b.scale) / 16
+        return self._calibrated(Binary, [a, b], finest, kind=kind, **fields)
+
+    def unary(self, x, kind, **fields):
+        if kind in scales.FIXED_OUTPUTS or kind == "relu6":
+            return self.add(Unary, x, kind=kind, quantization=scales.FIXED_OUTPUTS.get(kind))
+        return self._calibrated(Unary, [x], x.scale / 16, kind=kind, **fields)
+
+    def softmax(self, x, **fields):
+        return self.add(Softmax, x, quantization=scales.FIXED_OUTPUTS["softmax"], **fields)
+
+    def concat(self, parts, axis):
+        """Parts are first brought to the first one's scale."""
+        common = quantization_of(parts[0])
+        alike = [
+            part if quantization_of(part) == common else self.add(Unary, part, kind="requantize", quantization=common)
+            for part in parts
+        ]
+        return self.add(Concat, *alike, axis=axis)
+
+    def reshape(self, x, *shape):
+        return self.add(Reshape, x, shape=shapes.resolved(shape, math.prod(x.shape)))
+
+    def weights(self, x, shape, style):
+        """The weights, bias and weight scales of a layer over `x`, in one of these styles:
+
+        plain       a scale for each channel
+        per_tensor  one scale
+        spread      scales four orders of magnitude apart
+        dead        about half of the filters all zero
+        huge_bias   some biases as near the ends of int32 as no input can overflow
+        ties        a few weights of +-1, for a multiplier that is a power of two: many results end in a half
+        gain        one weight of +-1, for a multiplier above 1
+        extreme     weights of -128 and 127 only, in some filters all alike: the largest sums that there can be
+        """
+        rng, channels, taps = self.rng, shape[0], math.prod(shape[1:])
+        weights = np.clip(rng.normal(0, 50, (channels, taps)), -127, 127).astype(np.int8)
+        values = self.samples[x].astype(float) - x.zero_point
+        spread = max(math.sqrt(np.mean(values**2)), 1)
+        weight_scales = rng.uniform(0.5, 2, channels) / (50 * math.sqrt(taps) * spread * x.scale)
+        bias = rng.normal(0, 20 * math.sqrt(taps) * spread, channels)
+        some = rng.permutation(channels)[: (channels + 1) // 2]
+        if style == "spread":
+            weight_scales *= rng.permutation(np.logspace(0, -4, channels))
+        elif style == "dead":
+            weights[some[: channels - 1]] = 0
+        elif style == "huge_bias":
+            room = 2**31 - 1 - 255 * np.abs(weights[some].astype(int)).sum(axis=1)
+            bias[some] = rng.choice([-1, 1], len(some)) * room
+            weight_scales[some] = rng.uniform(0.2, 2, len(some)) / (2**31 * x.scale)
+        elif style == "extreme":
+            weights[some] = weights[some, :1]
+            weights = np.where(weights < 0, -128, 127).astype(np.int8)
+            weight_scales[some] /= math.sqrt(taps)
+        elif style in ("ties", "gain"):
+            weights[:] = 0
+            for _ in range(4 if style == "ties" else 1):
+                weights[np.arange(channels), rng.integers(0, taps, channels)] = rng.choice([-1, 1], channels)
+            bias = rng.integers(-9, 10, channels) - weights.sum(axis=1) * round(values.mean())
+            weight_scales = 2.0 ** -rng.integers(1, 4, channels) if style == "ties" else rng.uniform(1, 2.5, channels)
+        weight_scales = weight_scales[:1] if style == "per_tensor" else weight_scales
+        return {
+            "weights": weights.reshape(shape),
+            "bias": bias.astype(np.int32),
+            "weight_scales": weight_scales.astype(np.float32),
+        }
+
+    def _weighted(self, cls, x, weight_shape, style, **fields):
+        fields |= self.weights(x, weight_shape, style)
+        if style in ("ties", "gain"):
+            fields.setdefault("quantization", (x.scale, int(self.rng.integers(-30, 31))))
+        return self._calibrated(cls, [x], x.scale * float(fields["weight_scales"].max()) / 2, **fields)
+
+    def _calibrated(self, cls, inputs, finest, quantization=None, **fields):
+        """Zoom in on the range of the results, from a scale that surely holds them, down to `finest` at most."""
+        if quantization is None:
+            quantization = float(np.float32(finest * 2**24)), 0
+            trial = Builder()
+            trial.add(cls, "trial", *inputs, quantization=quantization, **fields)
+            op = trial.ops[0]
+            for slack in (0.6, 0.6, 0.6, 0.6, 0.6, self.rng.uniform(-10, 20)):
+                scale, zero_point = quantization
+                op = replace(op, output=replace(op.output, scale=scale, zero_point=zero_point))
+                steps = self._evaluate(op).astype(float) - zero_point
+                low, high = (steps.min() - slack) * scale, (steps.max() + slack) * scale
+                if steps.min() >= 0 and fields.get("activation", "none") != "none" and self.rng.random() < 0.95:
+                    low = 0
+                scale, zero_point = quantization_for(low, high)
+                quantization = float(np.float32(max(scale, finest, 1e-6))), zero_point
+        return self.add(cls, *inputs, quantization=quantization, **fields)
+
+    def _evaluate(self, op):
+        return evaluate(op, [self.samples[x] if x.data is None else x.data[np.newaxis] for x in op.inputs])
+
+
+def _padding(padding, x, span, stride):
+    named = {
+        "valid": ((0, 0), (0, 0)),
+        "same": shapes.same_padding(x.shape, span, stride),
+        "causal": ((span[0] - 1, 0), (span[1] - 1, 0)),
+    }
+    return named.get(padding, padding)
