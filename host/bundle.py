@@ -42,7 +42,7 @@ def write_bundle(
     folder: Path, monitor: Monitor, recipe: bytes, network: bytes, vectors: Mapping[str, Vector], metrics: Any
 ) -> None:
     """Fill an empty folder. `recipe` and `network` are the files that `monitor` was read from."""
-    parts = [monitor.frontend.acquisition, *monitor.frontend.stages, monitor.decision]
+    parts: list[Any] = [monitor.frontend.acquisition, *monitor.frontend.stages, monitor.decision]
     constants = {f"{part.kind}/{item.name}": getattr(part, item.name) for part in parts for item in fields(part)}
     contents = {
         RECIPE: recipe.replace(b"\r\n", b"\n"),
@@ -104,7 +104,7 @@ def _restore(stage: type[Any], arrays: Mapping[str, Any]) -> Any:
 def _pack(vector: Vector) -> dict[str, Integers]:
     # Second differences along each channel compress to a third of the counts' size; int16 wraps round losslessly.
     steps = np.diff(np.pad(vector.stream.counts.T, ((0, 0), (2, 0))), n=2)
-    arrays = {"steps": np.ascontiguousarray(steps), "marks": vector.stream.marks}
+    arrays: dict[str, Integers] = {"steps": np.ascontiguousarray(steps), "marks": vector.stream.marks}
     return arrays if vector.reference is None else arrays | {"reference": np.ascontiguousarray(vector.reference)}
 
 

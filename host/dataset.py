@@ -84,10 +84,11 @@ def load_dataset(recipe: Recipe, part: Part | None, folder: Path | None = None) 
     return Dataset(np.stack(records), stacked, np.array(reasons, np.uint8), np.array(classes))
 
 
-def simulator_of(recipe: Recipe) -> Simulator:
+def simulator_of(recipe: Recipe, part: Part | None = None) -> Simulator:
     if recipe.data.simulator is None:
         raise InputError(f"{recipe.name} has no simulator, as it learns from recordings; name their folder with --data")
-    return recipe.data.simulator.create(Simulator)  # type: ignore[type-abstract]
+    settings = recipe.data.simulator.settings | (recipe.data.augment if part in ("train", "validation") else {})
+    return recipe.data.simulator.model_copy(update={"settings": settings}).create(Simulator)  # type: ignore[type-abstract]
 
 
 def case_indices(recipe: Recipe, part: Part | None) -> list[int]:
@@ -97,7 +98,7 @@ def case_indices(recipe: Recipe, part: Part | None) -> list[int]:
 
 
 def simulated(recipe: Recipe, part: Part | None) -> list[Loader]:
-    simulator, acquisition = simulator_of(recipe), recipe.acquisition.design(recipe.sensor)
+    simulator, acquisition = simulator_of(recipe, part), recipe.acquisition.design(recipe.sensor)
     latest: tuple[object, Integers | None] = (None, None)
 
     def stream(samples: NDArray[np.float32]) -> Stream:
@@ -137,13 +138,14 @@ def _captured(recipe: Recipe, part: Part | None, folder: Path) -> list[Loader]:
             stream = stream.cut(span.start, span.stop)
         return Recording(stream, classes, reference(entry.reference) if recipe.needs_reference else None)
 
-    entries = _entries(recipe, folder)
+    entries = capture_entries(recipe, folder)
     if recipe.data.split_by == "recording":
         entries = [replace(entry, part=entry.part or _drawn_part(recipe, folder / entry.file)) for entry in entries]
     return [partial(load, entry) for entry in entries if part is None or entry.part in (part, None)]
 
 
-def _entries(recipe: Recipe, folder: Path) -> list[Entry]:
+def capture_entries(recipe: Recipe, folder: Path) -> list[Entry]:
+    """Those of the folder's manifest, or else every capture in and below it, without labels."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     if (folder / MANIFEST).is_file():

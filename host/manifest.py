@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, cast, get_args
+from typing import Literal, get_args
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.recipe import Recipe
@@ -62,4 +62,4 @@ def _entry(cells: dict[str, str], recipe: Recipe) -> Entry:
         raise ValueError("no file is named")
     if (part := cells.get("split", "").lower() or None) not in (*PARTS, None):
         raise ValueError(f"split is {part!r}; choose from {', '.join(PARTS)}")
-    return Entry(cells["file"], labels, cells.get("reference", ""), cast(Part | None, part))
+    return Entry(cells["file"], labels, cells.get("reference", ""), part)

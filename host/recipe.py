@@ -55,6 +55,8 @@ class Rule(Settings):
 
 class Data(Settings):
     simulator: Plugin | None = None
+    augment: dict[str, Any] = Field(default_factory=dict)
+    """Settings of the simulator that replace its own for training and validation, but not for the test."""
     rules: list[Rule] = Field(default_factory=list)
     split_by: Literal["recording", "time"] = "recording"
     validation: Share = 0.15
@@ -66,6 +68,8 @@ class Data(Settings):
     def _leaves_training_data(self) -> Self:
         if self.validation + self.test >= 1:
             raise ValueError("validation and test leave nothing to train on")
+        if self.augment and self.simulator is None:
+            raise ValueError("augment needs a simulator")
         return self
 
 

@@ -15,7 +15,7 @@ from drivewatch.host.recipe import Recipe
 
 def write_cases(recipe: Recipe, output: Path, cases: int) -> list[Entry]:
     """Up to `cases` of them, evenly through the split, each marked with the part that training puts it in."""
-    simulator = simulator_of(recipe)
+    simulators = {part: simulator_of(recipe, part) for part in PARTS}
     every = list(chain.from_iterable(((part, index) for index in case_indices(recipe, part)) for part in PARTS))
     chosen = [every[at] for at in np.linspace(len(every) - 1, 0, min(cases, len(every)), dtype=int)]
     entries, latest, reference = [], None, ""
@@ -27,7 +27,7 @@ def write_cases(recipe: Recipe, output: Path, cases: int) -> list[Entry]:
             return name
 
         for part, index in progress(sorted(chosen, key=lambda pair: pair[1]), "Simulating"):
-            case = simulator.case(index, recipe.sensor.rate_hz, recipe.seed)
+            case = simulators[part].case(index, recipe.sensor.rate_hz, recipe.seed)
             if case.reference is not None and case.reference is not latest:
                 latest, reference = case.reference, save(f"reference_{index:05}.npz", case.reference)
             entries.append(Entry(save(f"simulated_{index:05}.npz", case.samples), case.labels, reference, part))

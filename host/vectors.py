@@ -61,7 +61,7 @@ def with_faults(vectors: Mapping[str, Vector], acquisition: Acquisition) -> dict
 
 
 def _simulated(monitor: Monitor) -> Iterator[Vector]:
-    for load in simulated(monitor.recipe, "validation"):
+    for load in simulated(monitor.recipe, "test"):
         recording = load()
         yield Vector(recording.stream.cut(0, monitor.frontend.acquisition.record_samples), recording.reference)
 

@@ -52,7 +52,7 @@ def _npy(path: Path) -> Capture:
 
 
 def _npz(path: Path) -> Capture:
-    with np.lib.npyio.NpzFile(path) as arrays:
+    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
         return _variables(path, dict(arrays))
 
 

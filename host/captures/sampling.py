@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.captures.capture import Capture, Column
+from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.monitor import Stream
 from drivewatch.host.recipe import Recipe, Rule
 
@@ -87,7 +88,7 @@ def _matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
     return [name for name in names if any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)]
 
 
-def _marks(capture: Capture) -> NDArray[np.int64] | None:
+def _marks(capture: Capture) -> Integers | None:
     """Where the mark channel, if there is one, rises through half its highest value."""
     for name in _matching(capture.channels, [MARK_CHANNEL]):
         level = _finite(capture, name, capture.channels[name], slice(0, None))

@@ -43,6 +43,8 @@ class ToInt8Settings(StageSettings):
     """Otherwise the range starts at the lowest value of the opposite percentile."""
     max_boost: Annotated[float, Field(ge=1)] = 1
     """A band that is weak in every training record gets a range of its own, up to this many times narrower."""
+    headroom: Annotated[float, Field(ge=1)] = 1
+    """Widens each range upwards by this factor, as it is fitted to only a sample of the training records."""
     max_outside: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of a record's values that may lie outside the range."""
 
@@ -59,5 +61,5 @@ class ToInt8Settings(StageSettings):
         low = np.zeros(channels) if self.from_zero else np.floor(ranges[:, 0].min(axis=0))
         span = np.maximum(ranges[:, 1].max(axis=0) - low, 1)
         band_span = np.clip(examples.max(axis=(0, 1)) - low, np.maximum(span / self.max_boost, 1), span)
-        multipliers = np.rint((255 << SHIFT) / band_span).astype(np.uint32)
+        multipliers = np.rint((255 << SHIFT) / (band_span * self.headroom)).astype(np.uint32)
         return ToInt8(low.astype(np.int32), multipliers, int(self.max_outside * np.prod(signal.shape)))

@@ -61,7 +61,7 @@ def require_accepted(reasons: NDArray[np.uint8], part: str) -> None:
     if 2 * len(refused) > len(reasons):
         raise InputError(
             f"the front end refuses {len(refused)} of {len(reasons)} {part} records, mostly because "
-            f"{Reason(np.bincount(refused).argmax()).explanation}; check the recipe's sensor and stages"
+            f"{Reason(int(np.bincount(refused).argmax())).explanation}; check the recipe's sensor and stages"
         )
 
 

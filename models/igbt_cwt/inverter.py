@@ -51,8 +51,8 @@ class Inverter(Simulator):
     """Every combination of the five states over the six switches."""
 
     circuit: Circuit = Circuit()
-    noise_v: NonNegativeFloat = 0
-    """The standard deviation of each sensor's white noise. The reference has none."""
+    noise_v: tuple[NonNegativeFloat, NonNegativeFloat] = (0, 0)
+    """The range from which a case draws the standard deviation of its sensors' white noise. The reference has none."""
     off_grid_ohm: NonNegativeFloat = 0
     """Each resistance lies up to this far from its state's, either way."""
 
@@ -64,8 +64,8 @@ class Inverter(Simulator):
         states = [STATES[digit] for digit in np.unravel_index(index, [len(STATES)] * len(SWITCHES))]
         ron_ohm = [ohms + random.uniform(-self.off_grid_ohm, self.off_grid_ohm) for _, ohms in states]
         samples = self.circuit.voltages(ron_ohm, rate_hz)
-        if self.noise_v:
-            samples += self.noise_v * random.standard_normal(samples.shape, np.float32)
+        if noise_v := random.uniform(*self.noise_v):
+            samples += noise_v * random.standard_normal(samples.shape[::-1], np.float32).T
         labels = {switch: name for switch, (name, _) in zip(SWITCHES, states, strict=True)}
         return Case(samples, labels, _new_unit(self.circuit, rate_hz))
 
