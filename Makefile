@@ -1,7 +1,8 @@
 BOARD ?= nucleo-g474re
 KERNELS ?= tuned
 PYTHON ?= python3
-MONITORS ?= $(patsubst models/%/recipe.toml,%,$(wildcard models/*/recipe.toml))
+CWRU ?= ../shared/data/cwru
+MONITORS ?= $(subst _,-,$(patsubst models/%/recipe.toml,%,$(sort $(wildcard models/*/recipe.toml))))
 
 VENV := .venv
 DRIVEWATCH := $(VENV)/bin/drivewatch
@@ -9,6 +10,7 @@ OUT := build/$(basename $(notdir $(BOARD)))
 COMPILER_EXTRA := $(if $(shell command -v arm-none-eabi-gcc),,$(VENV)/.has-clang)
 
 .PHONY: firmware hil test models bench clean
+.PRECIOUS: $(VENV)/.has-%
 
 # A monitor that fails does not keep the others from being tried.
 firmware: $(VENV)/.has-base $(COMPILER_EXTRA)
@@ -24,10 +26,13 @@ hil: firmware
 test: $(VENV)/.has-test
 	$(VENV)/bin/pytest -n 2
 
-models: $(VENV)/.has-train
-	set -e; for monitor in $(MONITORS); do \
-	    $(DRIVEWATCH) train models/$$monitor/recipe.toml $(if $(DATA),--data "$(DATA)") -o models/$$monitor/bundle; \
-	done
+models: $(MONITORS:%=train-%)
+
+# On one thread, as the last bits of the weights depend on the number of threads.
+train-%: $(VENV)/.has-train
+	OMP_NUM_THREADS=1 $(DRIVEWATCH) train $* $(TRAIN_OPTIONS) -o models/$(subst -,_,$*)/bundle
+
+train-bearing: TRAIN_OPTIONS = --data "$(CWRU)"
 
 bench: $(VENV)/.has-test
 	$(VENV)/bin/python benchmarks/run.py

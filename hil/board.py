@@ -37,7 +37,7 @@ class Board(_Table):
     flash: Memory
     ram: Memory
     renode: RenodePlatform | None = None
-    qemu: tuple[str, ...] = Field(default=(), exclude=True)
+    qemu: tuple[str, ...] = ()
     """The arguments that choose one of QEMU's machines."""
 
 
@@ -62,3 +62,13 @@ def find_board(name: str) -> Board:
 
 def qemu_board(core: Core) -> Board:
     return find_board(f"qemu-{core.name}")
+
+
+def choose_board(name: str | None, core: Core | None) -> Board:
+    """The board named; else the default, unless only one of QEMU's machines has the core."""
+    board = find_board(DEFAULT_BOARD if name is None else name)
+    if core is None or core.name == board.core:
+        return board
+    if name is not None:
+        raise InputError(f"{board.name} has a {board.core}, not a {core.name}; leave out --cpu, or --board to use QEMU")
+    return qemu_board(core)

@@ -3,16 +3,15 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-
 from drivewatch.codegen.errors import InputError
 from drivewatch.hil.cache import cached_folder
+from drivewatch.hil.image import undefined_symbols
 from drivewatch.hil.toolchain import Toolchain
 
 _DEFINITION = re.compile(rb"^(?:\w[\w *]*[ *])?(arm_\w+)\s*\([^;{]*\)\s*\{", re.MULTILINE)
@@ -36,7 +35,7 @@ class CmsisNn:
         compile_one = partial(self._compile, toolchain, settings + b"".join(map(Path.read_bytes, headers)))
         objects: dict[Path, Path] = {}
         while callers:
-            wanted = {name for caller in callers for name in _undefined(caller) if name.startswith("arm_")}
+            wanted = {name for caller in callers for name in undefined_symbols(caller) if name.startswith("arm_")}
             if missing := sorted(wanted - sources.keys()):
                 raise InputError(f"{self.root / 'Source'} lacks {', '.join(missing)}; name a whole CMSIS-NN 4 or later")
             fresh = sorted({sources[name] for name in wanted} - objects.keys())
@@ -73,9 +72,3 @@ def find_cmsis_nn(folder: Path | None) -> CmsisNn:
 
 def _first_holding(name: str, *folders: Path) -> Path | None:
     return next((folder for folder in folders if (folder / name).is_file()), None)
-
-
-def _undefined(path: Path) -> Iterator[str]:
-    with path.open("rb") as stream:
-        for table in ELFFile(stream).iter_sections("SHT_SYMTAB"):
-            yield from (symbol.name for symbol in table.iter_symbols() if symbol["st_shndx"] == "SHN_UNDEF")

@@ -3,19 +3,31 @@
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from drivewatch.codegen.errors import CheckError
 from drivewatch.hil.image import Image
 from drivewatch.hil.link import PAYLOAD_BYTES, Frame, Kind, Link, LinkError
-from drivewatch.hil.vectors import Feed, Stimulus
+from drivewatch.hil.vectors import Stimulus
 
 _TICK_CYCLES = 1 << 24
+_MOST_MARKS = 32
 # The firmware's watchdog reports most hangs. The wall clock is for those that silence it too.
 _ANSWER_S = 10.0
 _SLOWEST_CYCLES_PER_S = 10e6
-_MOST_TRACE_BYTES = 1 << 28
+
+
+class Shortcut(Protocol):
+    """Two areas of the target's memory that the host reaches without the link."""
+
+    samples_address: int
+    trace_address: int
+    room_bytes: int
+
+    def write_samples(self, data: bytes) -> None: ...
+
+    def read_trace(self, size: int) -> bytes: ...
 
 
 class Target(Protocol):
@@ -23,15 +35,13 @@ class Target(Protocol):
 
     image: Image
     link: Link
-
-    def load(self, data: bytes) -> int | None:
-        """Put `data` straight into memory and return its address, if this target can."""
+    shortcut: Shortcut | None
 
     def program_counter(self) -> int | None:
         """Where the core is now, if this target can tell."""
 
     def check_health(self) -> None:
-        """Raise CheckError if the target has seen something go wrong that the firmware cannot see."""
+        """Raise FirmwareError if the target has seen something go wrong that the firmware cannot see."""
 
 
 class FirmwareError(CheckError):
@@ -58,21 +68,19 @@ class Counts:
 class Device:
     def __init__(self, target: Target, answer_s: float = _ANSWER_S) -> None:
         self.target, self._answer_s = target, answer_s
-        self._await(lambda: target.link.receive(3 * answer_s))
+        self._await(lambda: target.link.receive(answer_s))
         self.identity, self._spare_address, self._spare_bytes = struct.unpack("<16sII", self._ask(Kind.HELLO))
 
-    def run(self, stimulus: Stimulus, *, over_link: bool = False) -> dict[int, bytes]:
+    def run(self, stimulus: Stimulus, *, over_link: bool = False, most_bytes: int = 1 << 28) -> dict[int, bytes]:
         """Start the library afresh, feed it, and return all that each stage made."""
-        self._ask(Kind.BEGIN, struct.pack("<II", stimulus.library, -(-stimulus.patience_cycles // _TICK_CYCLES)))
+        self._ask(Kind.BEGIN, _words(stimulus.library, -(-stimulus.patience_cycles // _TICK_CYCLES)))
+        shortcut = None if over_link else self.target.shortcut
         trace: dict[int, bytearray] = defaultdict(bytearray)
-        for whole in stimulus.feeds:
-            address = None if over_link else self.target.load(whole.data)
-            for feed in [whole] if address is not None else self._send(whole):
-                place = self._spare_address if address is None else address
-                self._ask(
-                    Kind.FEED, struct.pack("<5I", place, len(feed.data), feed.chunk_bytes, feed.repeats, feed.flags)
-                )
-                self._collect(trace, stimulus.patience_cycles / _SLOWEST_CYCLES_PER_S)
+        for _ in self._set_feeds(stimulus, shortcut):
+            for stage, values in self._pieces(shortcut, stimulus.patience_cycles / _SLOWEST_CYCLES_PER_S):
+                trace[stage] += values
+                if len(trace[stage]) > most_bytes:
+                    raise FirmwareError(f"the firmware makes output without end, past {most_bytes:,} bytes")
         self.target.check_health()
         return {stage: bytes(values) for stage, values in trace.items()}
 
@@ -81,34 +89,36 @@ class Device:
         figures = struct.unpack("<QIIQIII", self._ask(Kind.COUNTS))
         return Counts(Tally(*figures[:3]), Tally(*figures[3:6]), figures[6])
 
-    def _send(self, feed: Feed) -> Iterator[Feed]:
-        """Yield each part of the feed when it lies in the spare RAM. One too large to stay there is sent each time."""
-        if len(feed.data) <= self._spare_bytes:
-            self._write(feed.data)
-            yield feed
-            return
-        room = self._spare_bytes - self._spare_bytes % min(feed.chunk_bytes, self._spare_bytes or 1)
-        if not room:
-            raise CheckError("the firmware leaves no RAM spare for samples that come over the link")
-        for _ in range(feed.repeats):
-            for start in range(0, len(feed.data), room):
-                part = replace(feed, data=feed.data[start : start + room], repeats=1, flags=0 if start else feed.flags)
-                self._write(part.data)
-                yield part
+    def _set_feeds(self, stimulus: Stimulus, shortcut: Shortcut | None) -> Iterator[None]:
+        """Pauses whenever as much input as fits is ready in the target's memory."""
+        address, room, write = self._spare_address, self._spare_bytes, self._write_spare
+        if shortcut:
+            address, room, write = shortcut.samples_address, shortcut.room_bytes, shortcut.write_samples
+        for whole in stimulus.feeds:
+            if room < whole.sample_bytes:
+                raise CheckError("the firmware leaves no RAM spare for samples that come over the link")
+            for feed in whole.parts(room, _MOST_MARKS) if whole.data else ():
+                write(feed.data)
+                size = len(feed.data)
+                self._ask(Kind.FEED, _words(address, size, feed.chunk_bytes, feed.repeats, *feed.marks, size))
+                yield
 
-    def _write(self, data: bytes) -> None:
+    def _write_spare(self, data: bytes) -> None:
         for offset in range(0, len(data), PAYLOAD_BYTES - 4):
-            self._ask(Kind.WRITE, struct.pack("<I", offset) + data[offset : offset + PAYLOAD_BYTES - 4])
+            self._ask(Kind.WRITE, _words(offset) + data[offset : offset + PAYLOAD_BYTES - 4])
 
-    def _collect(self, trace: dict[int, bytearray], work_s: float) -> None:
+    def _pieces(self, shortcut: Shortcut | None, work_s: float) -> Iterator[tuple[int, bytes]]:
         finished = False
         while not finished:
-            reply = self._ask(Kind.RUN, work_s=work_s)
-            finished, offset = bool(reply[0]), 1
-            while offset < len(reply):
-                stage, size = struct.unpack_from("<BH", reply, offset)
-                trace[stage] += reply[offset + 3 : offset + 3 + size]
-                offset += 3 + size
+            reply = self._ask(
+                Kind.RUN, _words(shortcut.trace_address, shortcut.room_bytes) if shortcut else b"", work_s
+            )
+            (finished, used), offset = struct.unpack_from("<II", reply), 0
+            trace = shortcut.read_trace(used) if shortcut and used else reply[8:]
+            while offset < used:
+                size, stage = divmod(int.from_bytes(trace[offset : offset + 4], "little"), 256)
+                yield stage, trace[offset + 4 : offset + 4 + size]
+                offset += 4 + size
 
     def _ask(self, kind: Kind, payload: bytes = b"", work_s: float = 0) -> bytes:
         answer = self._await(lambda: self.target.link.ask(kind, payload, self._answer_s + work_s))
@@ -134,3 +144,7 @@ class Device:
             f"the library wrote outside its memory, at offset {detail}",
             f"the library returned status {detail}",
         ][fault]
+
+
+def _words(*values: int) -> bytes:
+    return struct.pack(f"<{len(values)}I", *values)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rich.box import SIMPLE_HEAD
+from rich.console import Console
 from rich.table import Column, Table
 
 from drivewatch.codegen.errors import CheckError
@@ -82,15 +83,23 @@ def measure(image: Image, arena_bytes: int, interrupt_entry: str | None) -> dict
     }
 
 
-def footprint_table(footprint: dict[str, Any], board: Board) -> Table:
-    table = Table("Part", Column("Flash", justify="right"), Column("RAM", justify="right"), box=SIMPLE_HEAD)
+def print_footprint(footprint: dict[str, Any], board: Board) -> None:
+    print("{name} for {board}, {kernels} kernels, {compiler}".format_map(footprint))
+    table = Table("Part", Column("Flash bytes", justify="right"), Column("RAM bytes", justify="right"), box=SIMPLE_HEAD)
     for part, usage in footprint["parts"].items():
         table.add_row(part.replace("_", " "), f"{usage['flash_bytes']:,}", f"{usage['ram_bytes']:,}")
     table.add_row("worst-case stack", "", f"{footprint['stack_bytes']:,}", end_section=True)
     table.add_row("whole firmware", f"{footprint['flash_bytes']:,}", f"{footprint['ram_bytes']:,}")
     table.add_row("without the application", *(f"{footprint[f'monitor_{kind}_bytes']:,}" for kind in ("flash", "ram")))
     table.add_row("the board has", f"{board.flash.bytes:,}", f"{board.ram.bytes:,}")
-    return table
+    Console().print(table)
+    if footprint["instructions"] is not None:
+        print(f"Instructions in Renode for one result (not cycles): {footprint['instructions']:,}")
+        if push := footprint.get("push_instructions"):
+            print(f"  push: {push['total'] / push['samples']:.1f} a sample, for {push['samples']:,} samples")
+        print(
+            "  step: {total:,} in {calls:,} calls, the longest {worst:,}\n".format_map(footprint["step_instructions"])
+        )
 
 
 def _library_stack_bytes(image: Image, interrupt_entry: str | None) -> int:

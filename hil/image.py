@@ -1,13 +1,16 @@
 """A linked ELF: its sections, symbols and code."""
 
 import bisect
+from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from drivewatch.codegen.errors import InputError
 
@@ -30,6 +33,18 @@ class Section:
     in_ram: bool
 
 
+def undefined_symbols(path: Path) -> set[str]:
+    """What an object file needs of others."""
+    entries = _symbol_entries(ELFFile(BytesIO(path.read_bytes())))
+    return {entry.name for entry in entries if entry["st_shndx"] == "SHN_UNDEF"}
+
+
+def _symbol_entries(elf: ELFFile) -> Iterator[Any]:
+    for section in elf.iter_sections():
+        if isinstance(section, SymbolTableSection):
+            yield from section.iter_symbols()
+
+
 class Image:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -37,7 +52,7 @@ class Image:
         try:
             elf = ELFFile(BytesIO(self._content))
             sections = list(elf.iter_sections())
-            entries = [entry for table in elf.iter_sections("SHT_SYMTAB") for entry in table.iter_symbols()]
+            entries = list(_symbol_entries(elf))
         except ELFError as error:
             raise InputError(f"{path} is not a sound ELF file ({error}); build it again") from error
         self.sections = [

@@ -98,6 +98,7 @@ class Link:
     def _read(self) -> bytes:
         if not select.select([self._reader], [], [], _POLL_S)[0]:
             self._check_health()
+            self.send(_FLAG)  # In case the request's last byte was lost. The target ignores a spare one.
             return b""
         try:
             if data := os.read(self._reader, 1 << 16):

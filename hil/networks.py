@@ -60,7 +60,7 @@ def network_stimulus(graph: Graph, inputs: Sequence[NDArray[np.int8]], library: 
         for op in graph.ops
     )
     feed = Feed(data, chunk_bytes=len(data))
-    return Stimulus([feed], library, Stimulus.patience_cycles + len(inputs[0]) * work)
+    return Stimulus([feed], library, Stimulus.patience_cycles + work)
 
 
 def run_in_qemu(
@@ -75,10 +75,9 @@ def run_in_qemu(
     """
     core = find_core(cpu)
     board, subject = qemu_board(core), network_subject([network for network, _ in cases])
+    library = find_cmsis_nn(cmsis_nn) if cmsis_nn else None
     with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch:
-        image = build_firmware(
-            Path(scratch), subject, board, toolchain or find_toolchain(core), cmsis_nn and find_cmsis_nn(cmsis_nn)
-        )
+        image = build_firmware(Path(scratch), subject, board, toolchain or find_toolchain(core), library)
         with qemu_target(image, board) as target:
             device = Device(target)
             return [_outputs(device, index, *case) for index, case in enumerate(cases)]

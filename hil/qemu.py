@@ -9,7 +9,7 @@ from pathlib import Path
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.hil.board import Board
-from drivewatch.hil.device import FirmwareError
+from drivewatch.hil.device import FirmwareError, Shortcut
 from drivewatch.hil.image import Image
 from drivewatch.hil.link import Link
 from drivewatch.hil.process import emulator_process
@@ -23,13 +23,13 @@ _ARGUMENTS = (
 
 
 class QemuTarget:
+    shortcut: Shortcut | None = None
+    """Semihosting makes the link quick enough."""
+
     def __init__(self, image: Image, process: subprocess.Popen[bytes], log: Path) -> None:
         assert process.stdin and process.stdout
         self.image, self._process, self._log = image, process, log
         self.link = Link(process.stdout.fileno(), process.stdin.fileno(), self.check_health)
-
-    def load(self, data: bytes) -> None:
-        """Semihosting makes the link quick enough."""
 
     def program_counter(self) -> None:
         """QEMU is not asked: when the core locks up, it prints the registers itself and stops."""

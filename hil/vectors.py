@@ -1,7 +1,9 @@
 """A check vector: input for the firmware, and the values that Python computed at each stage."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +16,21 @@ class Feed:
     data: bytes
     chunk_bytes: int
     repeats: int = 1
-    flags: int = 0
-    """For the subject's adapter. They go with the first byte of each repeat."""
+    marks: Sequence[int] = ()
+    """The offsets of the samples that start a period, ascending."""
+    sample_bytes: int = 1
+
+    def parts(self, most_bytes: int, most_marks: int) -> Iterator["Feed"]:
+        """The same input in feeds within these limits. One that is too large to replay is spelt out."""
+        if len(self.data) <= most_bytes and len(self.marks) <= most_marks:
+            yield self
+            return
+        step = most_bytes - most_bytes % self.sample_bytes
+        cuts = sorted({*range(0, len(self.data), step), *self.marks[::most_marks], len(self.data)})
+        for _ in range(self.repeats):
+            for start, end in pairwise(cuts):
+                marks = self.marks[bisect_left(self.marks, start) : bisect_left(self.marks, end)]
+                yield replace(self, data=self.data[start:end], repeats=1, marks=[mark - start for mark in marks])
 
 
 @dataclass(frozen=True)
@@ -24,7 +39,7 @@ class Stimulus:
     library: int = 0
     """Which of the image's libraries takes it."""
     patience_cycles: int = 1 << 27
-    """Working for longer than this without a word to the host is a hang."""
+    """Working for longer than this without taking input or making output is a hang."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +51,13 @@ class Stage:
 
 @dataclass(frozen=True)
 class Vector:
-    name: str
     stimulus: Stimulus
-    stages: Mapping[int, Stage]
-    """By the number that the firmware gives each, in the order of the data's flow."""
+    stages: Sequence[Stage]
+    """In the order of the data's flow, which is how the firmware numbers them."""
 
     def first_difference(self, trace: Mapping[int, bytes]) -> str | None:
         """Words for where the firmware's `trace` first departs from Python, if it does."""
-        for number, stage in self.stages.items():
+        for number, stage in enumerate(self.stages):
             if difference := _difference(stage.values, trace.get(number, b"")):
                 return f"stage '{stage.name}' differs first: {difference}"
         return None

@@ -32,7 +32,8 @@ typedef struct {
     uint8_t payload[LINK_PAYLOAD_BYTES + 4]; /* and the checksum */
 } link_frame;
 
-/* Waits for a sound request that has not been answered yet. `reply` is the last answer, which may be asked for again. */
+/* Waits for a sound request that has not been answered yet. `reply` is the last answer, which may be asked for again.
+ */
 void link_receive(link_frame *request, const link_frame *reply);
 
 void link_send(uint8_t sequence, uint8_t kind, const void *payload, uint32_t bytes);

@@ -5,17 +5,17 @@
 #include "subject.h"
 #include "system.h"
 
-/* A reply is due after this many calls, even if it is empty, so that the host can tell slow from dead. */
-#define CALLS_PER_REPLY 16384u
-#define PIECE_HEADER_BYTES 3u
+#define MOST_MARKS 32u
+#define PIECE_HEADER_BYTES 4u
 
 /* A hash of what the image was built from. */
 extern const uint8_t firmware_identity[16];
 
-/* Input to offer `repeats` times over, `chunk_bytes` at a time. The flags go with the first byte of each time. */
+/* Input to offer `repeats` times over, `chunk_bytes` at a time. A mark always starts a chunk. */
 typedef struct {
     const uint8_t *data;
-    uint32_t bytes, chunk_bytes, repeats, flags;
+    uint32_t bytes, chunk_bytes, repeats;
+    uint32_t marks[MOST_MARKS + 1]; /* ascending offsets, the last of which is `bytes` */
 } feed;
 
 typedef struct {
@@ -28,7 +28,7 @@ static link_frame request, reply;
 static struct {
     uint32_t patience_ticks;
     feed feed;
-    uint32_t fed_bytes;
+    uint32_t fed_bytes, next_mark;
     bool stepping;
     subject_piece unsent;
     struct {
@@ -55,17 +55,22 @@ static uint32_t least(uint32_t a, uint32_t b)
     return a < b ? a : b;
 }
 
-static void push_chunk(void)
+/* False if the subject took nothing. */
+static bool push_chunk(void)
 {
-    const uint32_t bytes = least(run.feed.bytes - run.fed_bytes, run.feed.chunk_bytes);
+    const bool marked = run.feed.marks[run.next_mark] == run.fed_bytes;
+    const uint32_t bytes = least(run.feed.marks[run.next_mark + marked] - run.fed_bytes, run.feed.chunk_bytes);
     const uint32_t start = system_cycles();
-    run.fed_bytes += subject_push(run.feed.data + run.fed_bytes, bytes, run.fed_bytes ? 0 : run.feed.flags);
+    const uint32_t taken = subject_push(run.feed.data + run.fed_bytes, bytes, marked);
     count(&run.counts.push, system_cycles() - start);
+    run.next_mark += marked && taken;
+    run.fed_bytes += taken;
     if (run.fed_bytes == run.feed.bytes) {
-        run.fed_bytes = 0;
+        run.fed_bytes = run.next_mark = 0;
         run.feed.repeats--;
     }
     run.stepping = true;
+    return taken != 0;
 }
 
 static void step(void)
@@ -77,39 +82,41 @@ static void step(void)
         count(&run.counts.step, cycles);
 }
 
-/* Adds to the reply as much of the unsent piece as fits. */
-static void send_piece(void)
+/* Copies as much of the unsent piece as fits, after a word that holds its stage and size. Returns the bytes used. */
+static uint32_t send_piece(uint8_t *to, uint32_t room)
 {
-    const uint32_t bytes = least(run.unsent.bytes, LINK_PAYLOAD_BYTES - PIECE_HEADER_BYTES - reply.bytes);
-    const uint8_t header[PIECE_HEADER_BYTES] = {run.unsent.stage, (uint8_t)bytes, (uint8_t)(bytes >> 8)};
-    append(header, sizeof header);
-    append(run.unsent.data, bytes);
+    const uint32_t bytes = least(run.unsent.bytes, room - PIECE_HEADER_BYTES), header = bytes << 8 | run.unsent.stage;
+    memcpy(to, &header, PIECE_HEADER_BYTES);
+    memcpy(to + PIECE_HEADER_BYTES, run.unsent.data, bytes);
     run.unsent.data = (const uint8_t *)run.unsent.data + bytes;
     run.unsent.bytes -= bytes;
+    return PIECE_HEADER_BYTES + bytes;
 }
 
-/* Works until the reply is full. Its first byte tells whether the feed is used up and no step is due. */
-static void advance(void)
+/* Works until `trace` is full, or for a while, so that the host can tell slow from dead. Replies whether the feed is
+ * used up and no step is due, and with the size of the trace. */
+static uint32_t advance(uint8_t *trace, uint32_t room)
 {
-    bool finished = false;
-    reply.bytes = 1;
+    uint32_t finished = false, used = 0;
     system_watch(run.patience_ticks);
-    for (uint32_t calls = 0; !finished && calls < CALLS_PER_REPLY; calls++) {
-        if (reply.bytes >= LINK_PAYLOAD_BYTES - PIECE_HEADER_BYTES)
-            break;
+    for (bool overdue = false; !finished && !overdue && used + PIECE_HEADER_BYTES < room;) {
         if (!run.unsent.bytes)
             run.unsent = subject_peek();
-        if (run.unsent.bytes)
-            send_piece();
-        else if (run.stepping)
+        if (run.unsent.bytes) {
+            used += send_piece(trace + used, room - used);
+            overdue = system_progress();
+        } else if (run.stepping) {
             step();
-        else if (run.feed.repeats)
-            push_chunk();
-        else
+        } else if (run.feed.repeats) {
+            overdue = push_chunk() && system_progress();
+        } else {
             finished = true;
+        }
     }
     system_watch(0);
-    reply.payload[0] = finished;
+    append(&finished, sizeof finished);
+    append(&used, sizeof used);
+    return used;
 }
 
 static uint32_t argument(unsigned index)
@@ -147,11 +154,22 @@ static bool begin(void)
 
 static bool set_feed(void)
 {
-    if (request.bytes != sizeof run.feed || !run.patience_ticks)
+    if (request.bytes > sizeof run.feed || !run.patience_ticks)
         return false;
-    memcpy(&run.feed, request.payload, sizeof run.feed);
-    run.fed_bytes = 0;
+    memcpy(&run.feed, request.payload, request.bytes);
+    run.fed_bytes = run.next_mark = 0;
     return true;
+}
+
+/* The trace follows in the reply, unless the host names memory that it can read itself. */
+static void run_feed(void)
+{
+    if (request.bytes) {
+        advance((uint8_t *)argument(0), argument(1));
+    } else {
+        const uint32_t used = advance(&reply.payload[8], LINK_PAYLOAD_BYTES - 8);
+        reply.bytes = (uint16_t)(reply.bytes + used);
+    }
 }
 
 static void counts(void)
@@ -174,7 +192,7 @@ static bool serve(void)
     case LINK_FEED:
         return set_feed();
     case LINK_RUN:
-        advance();
+        run_feed();
         return true;
     case LINK_COUNTS:
         counts();

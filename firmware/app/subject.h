@@ -15,8 +15,8 @@ typedef struct {
 /* Starts afresh with one of the image's libraries. False if there is none such, or it refuses to start. */
 bool subject_begin(uint32_t index);
 
-/* Offers input, and returns how many of the bytes were taken. `flags` are the subject's own. */
-uint32_t subject_push(const uint8_t *data, uint32_t bytes, uint32_t flags);
+/* Offers input, and returns how many of the bytes were taken. `marked` is the controller's mark on the first. */
+uint32_t subject_push(const uint8_t *data, uint32_t bytes, bool marked);
 
 /* Does a slice of the work that is due. False if there was none. */
 bool subject_step(void);

@@ -24,7 +24,7 @@ extern uint32_t system_stack_start[], system_stack_end[];
 int main(void);
 void system_reset(void), system_start(void), system_exception(void), system_handle(const uint32_t *frame);
 
-static volatile uint32_t ticks_left;
+static volatile uint32_t patience_ticks, idle_ticks;
 
 /* Devices only wake the core, with interrupts masked, so the table ends with the core's own exceptions. */
 __attribute__((section(".vectors"), used)) static const struct {
@@ -71,7 +71,7 @@ void system_handle(const uint32_t *frame)
 {
     if ((ICSR & 0x1FFu) != SYSTICK)
         system_fail(SYSTEM_EXCEPTION, frame[STACKED_PC], __ARM_ARCH >= 7 ? CFSR : 0);
-    if (--ticks_left == 0)
+    if (++idle_ticks > patience_ticks)
         system_fail(SYSTEM_HANG, frame[STACKED_PC], 0);
 }
 
@@ -89,12 +89,21 @@ void system_fail(enum system_fault fault, uint32_t pc, uint32_t detail)
 void system_watch(uint32_t ticks)
 {
     SYST_CSR = 0;
-    ticks_left = ticks;
+    patience_ticks = ticks;
+    idle_ticks = 0;
     if (ticks) {
         SYST_RVR = 0xFFFFFFu;
         SYST_CVR = 0;
         SYST_CSR = 7; /* count the core's clock, and interrupt at zero */
     }
+}
+
+bool system_progress(void)
+{
+    if (!idle_ticks)
+        return false;
+    idle_ticks = 0;
+    return true;
 }
 
 uint32_t system_stack_bytes(void)

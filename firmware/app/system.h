@@ -2,6 +2,7 @@
 #ifndef SYSTEM_H
 #define SYSTEM_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "board.h"
@@ -15,8 +16,11 @@ extern uint8_t system_spare_start[], system_spare_end[];
 /* Tells the host, now and whenever it asks again. */
 __attribute__((noreturn)) void system_fail(enum system_fault fault, uint32_t pc, uint32_t detail);
 
-/* From now on, it is a hang if `ticks` of 2^24 cycles pass before the next call. 0 turns the watchdog off. */
+/* Starts the watchdog: it is a hang if more than `ticks` of 2^24 cycles pass without progress. 0 stops it. */
 void system_watch(uint32_t ticks);
+
+/* Notes progress, and tells whether a tick has passed since the last. */
+bool system_progress(void);
 
 /* The deepest that the stack has been since reset. */
 uint32_t system_stack_bytes(void);

@@ -54,7 +54,9 @@ def renode_console(folder: Path) -> Iterator[Console]:
     """Renode, started in `folder`. Its settings and temporary files stay there, apart from those of other runs."""
     private = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "TMPDIR"), str(folder))
     settings = {"DOTNET_EnableDiagnostics": "0", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1", "TERM": "dumb"}
-    command = [*renode_command(), "--disable-gui", "--plain", "--console"]
+    # Each warning is printed as it arises, so that none comes after the answer that it spoils.
+    (folder / "config").write_text("[general]\nuse-synchronous-logging = True\n")
+    command = [*renode_command(), "--config", "config", "--disable-gui", "--plain", "--console"]
     with emulator_process(
         command, cwd=folder, env=os.environ | private | settings, stderr=subprocess.STDOUT
     ) as process:

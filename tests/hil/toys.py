@@ -1,9 +1,17 @@
 """Tiny hand-written libraries with a compiled network's interface, to plant faults in."""
 
+import shutil
+
 import numpy as np
+import pytest
 
 from drivewatch.codegen.graph import Graph, Tensor
-from drivewatch.hil.networks import Network
+from drivewatch.hil.networks import Network, network_stimulus
+from drivewatch.hil.toolchain import clang, gcc
+from drivewatch.hil.vectors import Stage, Vector
+
+needs_gcc = pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs arm-none-eabi-gcc")
+COMPILERS = [pytest.param(gcc, marks=needs_gcc), clang]
 
 HEADER = """
 #include <stddef.h>
@@ -46,3 +54,8 @@ def inverter(name="toy", size=40, extra="", helpers="", files=None):
 
 def examples(network, count=2, seed=0):
     return [np.random.default_rng(seed).integers(-128, 128, (count, *network.graph.inputs[0].shape), np.int8)]
+
+
+def inverter_vector(network, library=0):
+    [values] = examples(network)
+    return Vector(network_stimulus(network.graph, [values], library), [Stage("output", ~values)])

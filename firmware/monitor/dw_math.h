@@ -1,0 +1,71 @@
+/* The few operations that the stages need, on the DSP extension where the core has it.
+ *
+ * Stages are inlined into their monitor's file, where their settings are constants. That file defines
+ * DW_MAX_CHANNELS first. Right shifts of negative numbers are taken to be arithmetic, and memory little-endian.
+ */
+#ifndef DW_MATH_H
+#define DW_MATH_H
+
+#include <string.h>
+
+#include "dw_monitor.h"
+
+#define DW_INLINE static inline __attribute__((always_inline, unused))
+#define DW_UNROLL _Pragma("GCC unroll 32")
+
+/* Keeps the compiler from moving memory accesses across. One core sees its own accesses in order. */
+#define DW_BARRIER() __asm__ __volatile__("" ::: "memory")
+
+#ifdef __ARM_FEATURE_SIMD32
+#include <arm_acle.h>
+#define DW_SIMD 1
+
+/* Two neighbouring int16 values. */
+typedef int32_t dw_pair;
+typedef int32_t __attribute__((may_alias, aligned(2))) dw_unaligned_pair;
+
+DW_INLINE dw_pair dw_load_pair(const int16_t *values)
+{
+    return *(const dw_unaligned_pair *)values;
+}
+
+DW_INLINE int32_t dw_add_products(int32_t sum, dw_pair a, dw_pair b)
+{
+    return __smlad(a, b, sum);
+}
+#else
+#define DW_SIMD 0
+
+typedef struct {
+    int32_t first, second;
+} dw_pair;
+
+DW_INLINE dw_pair dw_load_pair(const int16_t *values)
+{
+    const dw_pair pair = {values[0], values[1]};
+    return pair;
+}
+
+DW_INLINE int32_t dw_add_products(int32_t sum, dw_pair a, dw_pair b)
+{
+    return sum + a.first * b.first + a.second * b.second;
+}
+#endif
+
+DW_INLINE uint32_t dw_least(uint32_t a, uint32_t b)
+{
+    return a < b ? a : b;
+}
+
+DW_INLINE int16_t dw_saturate16(int64_t value)
+{
+    return (int16_t)(value < INT16_MIN ? INT16_MIN : value > INT16_MAX ? INT16_MAX : value);
+}
+
+/* One of some values that are int32 if `wide`, else int16. */
+DW_INLINE int32_t dw_value(const void *values, bool wide, uint32_t index)
+{
+    return wide ? ((const int32_t *)values)[index] : ((const int16_t *)values)[index];
+}
+
+#endif

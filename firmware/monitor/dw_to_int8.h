@@ -1,0 +1,36 @@
+/* Maps the range seen in training onto the network's int8 input. */
+#ifndef DW_TO_INT8_H
+#define DW_TO_INT8_H
+
+#include "dw_math.h"
+
+typedef struct {
+    uint32_t channels;
+    bool wide;
+    const int32_t *offsets;      /* [channel] */
+    const uint32_t *multipliers; /* [band][channel], in Q24 */
+} dw_to_int8;
+
+/* Bands `first` to `last` of a line. Returns how many of their values lie outside the range. */
+DW_INLINE uint32_t dw_to_int8_line(const dw_to_int8 *stage, const void *values, int8_t *row, uint32_t first,
+                                   uint32_t last)
+{
+    uint32_t outside = 0;
+    for (uint32_t start = first * stage->channels; start < last * stage->channels; start += stage->channels) {
+        DW_UNROLL
+        for (uint32_t channel = 0; channel < stage->channels; channel++) {
+            const uint32_t i = start + channel;
+            const int32_t value = dw_value(values, stage->wide, i), offset = stage->offsets[channel];
+            const uint64_t product = (uint64_t)((uint32_t)value - (uint32_t)offset) * stage->multipliers[i];
+            uint32_t level = (uint32_t)product >> 24;
+            if (__builtin_expect(value < offset || product >> 32, 0)) {
+                level = value < offset ? 0 : 255;
+                outside += stage->multipliers[i] != 0;
+            }
+            row[i] = (int8_t)((int32_t)level - 128);
+        }
+    }
+    return outside;
+}
+
+#endif

@@ -1,0 +1,27 @@
+*** Settings ***
+Documentation       The firmware against Python. Nothing here depends on where the firmware runs.
+Library             drivewatch.hil.keywords.Keywords
+
+
+*** Test Cases ***
+Firmware starts and is the one that was built
+    Connect To Firmware
+    Identity Should Match The Build
+
+Damaged frame is refused
+    Send Damaged Frame
+    Firmware Should Report Damage
+
+Vector
+    [Documentation]    Repeated for each vector, under its name. Samples go straight into memory where they can.
+    [Tags]    each-vector
+    Run Vector    ${TEST NAME}
+    Every Stage Should Equal Python
+
+Vector over the serial link
+    [Tags]    vector
+    Run Vector    ${FIRST VECTOR}    over_link=True
+    Every Stage Should Equal Python
+
+Stack stays within the reported worst case
+    Stack Should Be Within The Worst Case
