@@ -1,7 +1,7 @@
 """The integer parameters of each operator, derived from its scales as TFLite Micro derives them.
 
-Whether a product or a quotient is taken in float32 or in double changes the last bits of a multiplier, and now and
-then an output. Each function keeps TFLite Micro's choice.
+Scales are float32, but their products and quotients are taken in double, as the pinned release takes them. Older
+releases rounded some to float32 first, which changes the last bits of a multiplier and now and then an output.
 """
 
 import math
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drivewatch.codegen.graph import Binary, Dense, Pool, Reduce, Softmax, Tensor, Unary, Weighted
+from drivewatch.codegen.graph import Binary, Pool, Reduce, Softmax, Tensor, Unary, Weighted
 
 ADD_LEFT_SHIFT = 20
 """The fractional bits given to both terms of a sum before they are brought to one scale."""
@@ -74,8 +74,6 @@ def activation_range(op: Weighted | Pool | Binary) -> tuple[int, int]:
 def channel_multipliers(op: Weighted) -> list[Multiplier]:
     """From the accumulator to the output, less its zero point: one for each output channel."""
     products = [op.inputs[0].scale * float(scale) for scale in op.weight_scales]
-    if isinstance(op, Dense) and len(products) == 1:
-        products = [_float32(products[0])]
     multipliers = [quantize_multiplier(product / op.output.scale) for product in products]
     return multipliers * (len(op.weights) // len(multipliers))
 
@@ -108,20 +106,19 @@ def mean_multiplier(op: Reduce) -> Multiplier:
 
 def rescale_multiplier(op: Unary) -> Multiplier:
     """From the input's scale to the output's, for a requantization, an absolute value or a plain or leaky ReLU."""
-    ratio = op.inputs[0].scale / op.output.scale
-    return quantize_multiplier(_float32(ratio) if op.kind in ("relu", "leaky_relu") else ratio)
+    return quantize_multiplier(op.inputs[0].scale / op.output.scale)
 
 
 def leak_multiplier(op: Unary) -> Multiplier:
     """For a leaky ReLU's inputs below zero."""
-    return quantize_multiplier(_float32(_float32(op.inputs[0].scale * _float32(op.alpha)) / op.output.scale))
+    return quantize_multiplier(op.inputs[0].scale * _float32(op.alpha) / op.output.scale)
 
 
 def hard_swish_multipliers(op: Unary) -> tuple[Multiplier, Multiplier]:
     """From the input shifted left by 7 bits to the output, and to a gate that is +-1 at +-3. Values have 16 bits."""
 
     def narrow(divisor: float) -> Multiplier:
-        value, shift = quantize_multiplier(_float32(op.inputs[0].scale / 128 / divisor))
+        value, shift = quantize_multiplier(op.inputs[0].scale / 128 / divisor)
         return Multiplier(min((value + 2**15) >> 16, 2**15 - 1), shift)
 
     return narrow(op.output.scale), narrow(3 / 32768)
@@ -144,7 +141,6 @@ def _fixed_point_input(scale: float, integer_bits: int, limit: float = math.inf)
 
 
 def _float32(real: float) -> float:
-    """A double product or quotient of two float32 values, rounded this way, is the float32 one."""
     return float(np.float32(real))
 
 

@@ -69,6 +69,11 @@ def _hard_swish(op: Unary, x: Integers) -> Integers:
         gate = high_product(saturating_shift(x, min(to_gate.shift - 1, 16), 16), to_gate.value, 16)
         gate = saturating_shift(gate, 1, 16)
     else:
-        gate = rounding_shift(high_product(x, to_gate.value, 16), -to_gate.shift)
+        gate = _narrow_rounding_shift(high_product(x, to_gate.value, 16), -to_gate.shift)
     product = high_product(x, output.value, 16) * ((gate + 2**15) >> 1)
-    return rounding_shift(np.sign(product) * (np.abs(product) >> 15), -output.shift)
+    return _narrow_rounding_shift(np.sign(product) * (np.abs(product) >> 15), -output.shift)
+
+
+def _narrow_rounding_shift(x: Integers, bits: int) -> Integers:
+    """From 16 bits on, TFLite Micro's rounding mask overflows, and the result is +-1 where it should be 0."""
+    return rounding_shift(x, bits) if bits < 16 else np.where(x < 0, -1, 1)
