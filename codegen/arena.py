@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ from drivewatch.codegen.layers import WORD
 from drivewatch.codegen.schedule import Segment
 
 BEGIN, END, BORN, DEAD = range(4)
+PLACEMENTS, MAX_ATTEMPTS = 10_000, 32
+"""Bound the search by work, not by time, so that its result is always the same."""
 
 
 @dataclass(frozen=True)
@@ -28,19 +31,28 @@ def bytes_in_use(segments: Sequence[Segment]) -> NDArray[np.int64]:
 
 
 def pack(segments: Sequence[Segment]) -> Arena:
-    """The best of first fit in a few orders."""
+    """The best of first fit in several orders. Each is tried again with the segments that stuck out placed earlier."""
     shapes = {segment: _in_words(segment) for segment in segments}
-    extent = {s: int(shape[:, END].max() - shape[:, BEGIN].min()) for s, shape in shapes.items()}
+    top = {s: int(shape[:, END].max()) for s, shape in shapes.items()}
+    extent = {s: top[s] - int(shape[:, BEGIN].min()) for s, shape in shapes.items()}
     born = {s: int(shape[:, BORN].min()) for s, shape in shapes.items()}
     dead = {s: int(shape[:, DEAD].max()) for s, shape in shapes.items()}
     orders = [
-        sorted(segments, key=lambda s: (-extent[s], -dead[s])),
+        sorted(segments, key=lambda s: (-extent[s], born[s])),
         # The last first: each layer's input then lies just above the output that overruns it.
         sorted(segments, key=lambda s: -dead[s]),
         sorted(segments, key=lambda s: -extent[s] * (dead[s] - born[s])),
-        sorted(segments, key=lambda s: (born[s] - dead[s], -extent[s])),
+        sorted(segments, key=lambda s: born[s]),
     ]
-    return min((_first_fit({s: shapes[s] for s in order}) for order in orders), key=lambda arena: arena.size)
+    ranks = [{segment: index / len(order) for index, segment in enumerate(order)} for order in orders]
+    least, arenas = bytes_in_use(segments).max(), []
+    for rank in islice(cycle(ranks), min(max(PLACEMENTS // len(segments), 2), MAX_ATTEMPTS)):
+        arenas.append(arena := _first_fit({s: shapes[s] for s in sorted(rank, key=rank.__getitem__)}))
+        if arena.size < least + WORD:
+            break
+        for segment, address in arena.addresses.items():
+            rank[segment] -= 0.25 * (2 * (address + top[segment]) > least + arena.size)
+    return min(arenas, key=lambda arena: arena.size)
 
 
 def _in_words(segment: Segment) -> NDArray[np.int32]:

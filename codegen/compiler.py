@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from drivewatch.codegen.cores import find_core
 from drivewatch.codegen.emit import STREAM_STATE_BYTES, emit
-from drivewatch.codegen.errors import CheckError, InputError
+from drivewatch.codegen.errors import BudgetError, InputError
 from drivewatch.codegen.graph import Graph
 from drivewatch.codegen.lower import lower
 from drivewatch.codegen.passes import optimize
@@ -47,9 +47,10 @@ def compile_graph(graph: Graph, options: Options, source: str = "a graph") -> Li
     least = chosen.arena.size + set_aside
     if options.ram_bytes is not None and least > options.ram_bytes:
         hint = "" if options.stream or len(graph.inputs) > 1 else "; --stream may need less"
-        raise CheckError(
+        raise BudgetError(
             f"{source} does not fit {options.ram_bytes} bytes of RAM: the least is {least} bytes, "
-            f"of which {stack_bytes} are for the stack{hint}"
+            f"of which {stack_bytes} are for the stack{hint}",
+            least,
         )
     sources = emit(graph, network, chosen, options.name, f"{source} for {core.name}", options.stream)
     settings = {"name": options.name, "cpu": core.name, "kernels": options.kernels, "stream": options.stream}

@@ -15,3 +15,11 @@ class CheckError(DrivewatchError):
     """The input was sound but a check failed: a mismatch, a firmware fault or a budget."""
 
     exit_status = 1
+
+
+class BudgetError(CheckError):
+    """No schedule fits the RAM that was allowed."""
+
+    def __init__(self, message: str, least_bytes: int) -> None:
+        super().__init__(message)
+        self.least_bytes = least_bytes

@@ -21,10 +21,10 @@ SLICE_CYCLES = 600_000
 BYTE_PRICES = (0, 0.25, 1, 4, 16, 64, 256, 1e9)
 """In cycles: what a layer might pay to need a byte less."""
 MAX_SIZE_LIMITS = 7
-MAX_PACKINGS = 6
+MAX_PACKINGS = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     schedule: Schedule
 
@@ -47,9 +47,17 @@ def plan(network: Network, arena_limit: int | None = None) -> Plan:
     balanced = _best(plans, lambda plan, size: _time(plan) * size**RAM_EXPONENT)
     if arena_limit is None:
         return balanced
-    smallest = _best(plans, lambda plan, size: size)
-    promising = sorted((plan for plan in plans if plan.least_bytes <= arena_limit), key=lambda plan: plan.cycles)
-    return next((plan for plan in promising if plan.arena.size <= arena_limit), smallest)
+    smallest = min(_best(plans, lambda plan, size: size), balanced, key=lambda plan: plan.arena.size)
+    if smallest.arena.size > arena_limit:
+        return smallest
+    failures = 0
+    for plan in sorted(plans, key=lambda plan: plan.cycles):
+        # Packing is slow, so each failure makes us ask for more room to spare.
+        if plan in (balanced, smallest) or plan.least_bytes * (1 + 0.03 * failures) <= arena_limit:
+            if plan.arena.size <= arena_limit:
+                return plan
+            failures += 1
+    return smallest
 
 
 def _time(plan: Plan) -> float:
