@@ -17,6 +17,8 @@ class Reason(IntEnum):
     NO_REFERENCE = 5
     OUT_OF_RANGE = 6
     UNCERTAIN = 7
+    NETWORK_FAILED = 8
+    """Only firmware can give this."""
 
     @property
     def status(self) -> Status:
@@ -38,4 +40,5 @@ _EXPLANATIONS = {
     Reason.NO_REFERENCE: "the monitor needs a reference taken from the same unit when new",
     Reason.OUT_OF_RANGE: "the signal lies outside the range that the monitor was trained on",
     Reason.UNCERTAIN: "two classes score too nearly the same",
+    Reason.NETWORK_FAILED: "a CMSIS-NN function refused a layer",
 }

@@ -50,6 +50,8 @@ def by_name(path: Path, columns: Mapping[str, NDArray[Any]], rate_hz: float | No
 def _rate_hz(path: Path, name: str, seconds: NDArray[np.float64]) -> float:
     if len(seconds) < 2:
         raise InputError(f"{path} has fewer than two samples")
+    if not (finite := np.isfinite(seconds)).all():
+        raise InputError(f"{path}: {name!r} is {seconds[finite.argmin()]} at sample {finite.argmin() + 1}")
     step = (seconds[-1] - seconds[0]) / (len(seconds) - 1)
     if (uneven := np.flatnonzero(~(np.abs(np.diff(seconds) - step) < step / 2))).size:
         before, after = seconds[uneven[0] : uneven[0] + 2]

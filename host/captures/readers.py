@@ -4,8 +4,9 @@ import csv
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -69,24 +70,51 @@ def _mat(path: Path) -> Capture:
 
 
 def _csv(path: Path) -> Capture:
-    with path.open(encoding="utf-8-sig") as lines, warnings.catch_warnings(action="ignore", category=UserWarning):
-        names = [name.strip() for name in next(csv.reader(lines, skipinitialspace=True), [])]
-        if not (named := not all(map(_is_number, names))):
-            lines.seek(0)
+    with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
+        lines = _Lines(file)
+        rows = iter(lines)
+        first = next(rows, "")
+        names = [name.strip() for name in next(csv.reader([first], skipinitialspace=True))]
+        named = not all(map(_is_number, names))
         try:
-            table = _matrix(np.loadtxt(lines, delimiter=",", quotechar='"', ndmin=2))
+            table = np.loadtxt(
+                chain([] if named else [first], rows), delimiter=",", quotechar='"', comments=None, ndmin=2
+            )
         except UnicodeDecodeError:
             raise
         except ValueError as error:
-            cause = str(error).partition("; use `usecols`")[0].rstrip(".")
-            raise ValueError(f"{cause}; expected one row of names, then numbers separated by commas") from error
-    if not table.size:
+            raise ValueError(
+                f"line {lines.number} is {lines.text[:80]!r}; expected at most one row of names, "
+                "then rows of equally many numbers separated by commas"
+            ) from error
+    if not _matrix(table).size:
         raise ValueError("it holds no samples")
+    if lines.gap and table.shape[1] == 1:
+        raise ValueError(f"line {lines.gap} is empty, which in a single column may be a missing sample")
     if not named:
         return by_position(path, list(table.T))
     if len(names) != table.shape[1] or len(set(names)) < len(names):
         raise ValueError(f"the first row must give a different name to each of the {table.shape[1]} columns")
     return by_name(path, dict(zip(names, table.T, strict=True)))
+
+
+@dataclass
+class _Lines:
+    """A file's lines without trailing separators or empty rows. Remembers the latest, for a message about it."""
+
+    file: Iterable[str]
+    number: int = 0
+    text: str = ""
+    gap: int = 0
+    """The number of the last empty line that lies between two others."""
+
+    def __iter__(self) -> Iterator[str]:
+        for number, line in enumerate(self.file, 1):
+            if text := line.rstrip(", \t\n"):
+                if 0 < self.number < number - 1:
+                    self.gap = number - 1
+                self.number, self.text = number, text
+                yield text
 
 
 def _is_number(text: str) -> bool:

@@ -27,6 +27,7 @@ WRITERS = {
     "named.mat": lambda path: savemat(path, {"vb": B, "va": A, "vc": C, "note": "text", "rpm": 1797}),
     "matrix.mat": lambda path: savemat(path, {"v": VOLTS, "t": np.arange(10) / 1e6}),
     "bare.csv": lambda path: csv(path, VOLTS, encoding="utf-8-sig"),
+    "padded.csv": lambda path: csv(path, VOLTS, "a,b,c", newline=",\n  \n,,,\n"),
     "timed.CSV": lambda path: csv(path, np.c_[range(10), C, B, A], 'Time (us), "vc", vb, va', newline="\r\n"),
 }
 
@@ -53,7 +54,10 @@ def test_a_truncated_file_is_refused(tmp_path, name, kept):
         ("", "no samples"),
         ("va,vb,vc\n", "no samples"),
         ("va;vb;vc\n1;2;3\n", "separated by commas"),
-        ("va,vb,vc\n1,2,3\n1,2\n", "number of columns"),
+        ("va,vb,vc\n1,2,3\n1,2\n", "line 3 is '1,2'"),
+        ("va,vb,vc\n#N/A,2,3\n1,2,3\n", "line 2 is '#N/A"),
+        ("v\n1\n\n3\n", "line 3 is empty"),
+        ("t,v\nnan,1\n1,1\n", "'t' is nan at sample 1"),
         ("va,vb,vc\n1,5,2,5,3,5\n", "each of the 6 columns"),
         ("va,va,vc\n1,2,3\n", "different name"),
         ("va,vb,vc\n1,2,3\n1,nan,3\n", "vb is nan at sample 2"),

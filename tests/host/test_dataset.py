@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.host.dataset import case_indices, load_dataset
+from drivewatch.host.dataset import case_indices, load_dataset, simulator_of
 from drivewatch.host.evaluation import score
 from drivewatch.host.manifest import PARTS
 from drivewatch.host.recipe import read_recipe
@@ -18,6 +18,11 @@ def test_simulated_cases_split_70_15_15_without_sharing():
     parts = [case_indices(read_recipe(find_recipe("igbt-cwt")), part) for part in PARTS]
     assert [len(part) for part in parts] == [10_937, 2343, 2345]
     assert sorted(np.concatenate(parts)) == list(range(15_625))
+
+
+def test_augmentation_leaves_the_test_part_alone():
+    recipe = read_recipe(find_recipe("igbt-cwt"))
+    assert [simulator_of(recipe, part).noise_v for part in PARTS] == [(0, 0.15), (0, 0.15), (0, 0)]
 
 
 def test_no_sample_crosses_a_split_by_time(tmp_path):
