@@ -27,5 +27,7 @@ def train(
     if as_json:
         print(json.dumps({"bundle": str(output), "accuracy": metrics["int8"]["accuracy"], **metrics}))
         return
+    if refused := metrics["training_records_refused"]:
+        print(f"The front end refused {refused} training records, which were left out; see `evaluate --split train`")
     scores = ", ".join(f"{name} {metrics[name]['accuracy']:.2%}" for name in ("int8", "float", "baseline"))
     print(f"Wrote {output}\nAccuracy on {metrics['records']['test']} test records ({metrics['data']}): {scores}")

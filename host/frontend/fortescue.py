@@ -1,5 +1,6 @@
 """Instantaneous symmetrical components of three phases."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal
 
@@ -39,7 +40,7 @@ class FortescueSettings(StageSettings):
             raise ValueError("takes the three phases as its only channels")
         return replace(signal, dtype=np.int16, complex_pair=True)
 
-    def design(self, signal: Signal, examples: Integers) -> Fortescue:
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Fortescue:
         third, sixth, sine = (round(32768 * value) for value in (1 / 3, 1 / 6, 3**0.5 / 6))
         matrix = [[third, third, third], [2 * sixth, -sixth, -sixth], [0, sine, -sine]]
         return Fortescue(np.array(matrix, np.int16), 15 + self.drop_bits)

@@ -1,5 +1,6 @@
 """A logarithm, for magnitudes that span more than int8 can."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -26,5 +27,5 @@ class Log2Settings(StageSettings):
         signal.require(3, np.int32)
         return signal
 
-    def design(self, signal: Signal, examples: Integers) -> Log2:
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Log2:
         return Log2()

@@ -1,6 +1,7 @@
 """A Morlet filter bank that gives a scalogram one line at a time, on an octave pyramid of a circular record."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
@@ -105,7 +106,7 @@ class MorletSettings(StageSettings):
             raise ValueError(f"{self.lines} lines are more than the record's {samples} samples")
         return Signal((self.lines, self.bands, channels), np.int32, self.lines * lowest, band_hz=self.high_hz)
 
-    def design(self, signal: Signal, examples: Integers) -> Morlet:
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Morlet:
         from scipy.signal import firwin
 
         samples = signal.shape[0]

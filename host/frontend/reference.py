@@ -1,5 +1,6 @@
 """Subtraction of the unit's own commissioning reference: its averaged period when new."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -29,5 +30,5 @@ class SubtractReferenceSettings(StageSettings):
         signal.require(2, np.int32)
         return signal
 
-    def design(self, signal: Signal, examples: Integers) -> SubtractReference:
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> SubtractReference:
         return SubtractReference()

@@ -5,7 +5,7 @@ integers and integer arrays, which a bundle stores and the firmware is built fro
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -119,8 +119,8 @@ class StageSettings(Settings, ABC):
         """Raises ValueError if the stage cannot take `signal`."""
 
     @abstractmethod
-    def design(self, signal: Signal, examples: Integers) -> Stage:
-        """`examples` are training records as they reach this stage."""
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Stage:
+        """`examples` are all the training records as they reach this stage, computed only if they are asked for."""
 
 
 def none_of(values: Integers) -> Flags:

@@ -1,5 +1,6 @@
 """The last stage: maps the range seen in training onto the network's int8 input."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal
 
@@ -44,7 +45,7 @@ class ToInt8Settings(StageSettings):
     max_boost: Annotated[float, Field(ge=1)] = 1
     """A band that is weak in every training record gets a range of its own, up to this many times narrower."""
     headroom: Annotated[float, Field(ge=1)] = 1
-    """Widens each range upwards by this factor, as it is fitted to only a sample of the training records."""
+    """Widens each range upwards by this factor, for sound records beyond those seen in training."""
     max_outside: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of a record's values that may lie outside the range."""
 
@@ -55,11 +56,15 @@ class ToInt8Settings(StageSettings):
             raise ValueError("is given a signed signal, so set from_zero = false")
         return replace(signal, dtype=np.int8)
 
-    def design(self, signal: Signal, examples: Integers) -> ToInt8:
-        channels, ends = signal.shape[-1], [100 - self.percentile, self.percentile]
-        ranges = np.array([np.percentile(record.reshape(-1, channels), ends, axis=0) for record in examples])
-        low = np.zeros(channels) if self.from_zero else np.floor(ranges[:, 0].min(axis=0))
-        span = np.maximum(ranges[:, 1].max(axis=0) - low, 1)
-        band_span = np.clip(examples.max(axis=(0, 1)) - low, np.maximum(span / self.max_boost, 1), span)
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> ToInt8:
+        ends, lows, highs, peaks = [100 - self.percentile, self.percentile], [], [], np.full(signal.shape[1:], -np.inf)
+        for record in examples:
+            bottom, top = np.percentile(record.reshape(-1, signal.shape[-1]), ends, axis=0)
+            lows.append(bottom)
+            highs.append(top)
+            peaks = np.maximum(peaks, record.max(axis=0))
+        low = np.zeros(signal.shape[-1]) if self.from_zero else np.floor(np.min(lows, axis=0))
+        span = np.maximum(np.max(highs, axis=0) - low, 1)
+        band_span = np.clip(peaks - low, np.maximum(span / self.max_boost, 1), span)
         multipliers = np.rint((255 << SHIFT) / (band_span * self.headroom)).astype(np.uint32)
         return ToInt8(low.astype(np.int32), multipliers, int(self.max_outside * np.prod(signal.shape)))

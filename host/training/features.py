@@ -1,5 +1,6 @@
 """Designs the front end on training records, and runs it to give what the network and the baseline learn from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,6 @@ from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.status import Reason
-
-DESIGN_RECORDS = 512
 
 
 @dataclass(frozen=True)
@@ -30,18 +29,19 @@ class Features:
         return np.flatnonzero(self.reasons == Reason.NONE)
 
 
-def sample(recipe: Recipe, indices: Integers, count: int) -> Integers:
-    return np.random.default_rng(recipe.seed).permutation(indices)[:count]
-
-
 def design_frontend(recipe: Recipe, training: Dataset) -> Frontend:
-    require_accepted(training.reasons, "training")
-    examples = training[sample(recipe, np.flatnonzero(training.reasons == Reason.NONE), DESIGN_RECORDS)]
-    values, stages = examples.values, []
+    def examples(frontend: Frontend) -> Iterator[Integers]:
+        refusals = []
+        for outputs, reasons in training.through(frontend, recipe, "Fitting the front end"):
+            *_, values = outputs.values()
+            yield from values[reasons == Reason.NONE]
+            refusals.append(reasons)
+        require_accepted(np.concatenate(refusals), "training")
+
+    frontend = Frontend(recipe.acquisition.design(recipe.sensor), ())
     for settings, signal in zip(recipe.stages, recipe.signals.values(), strict=False):
-        stages.append(settings.design(signal, values))
-        values, _ = stages[-1].apply(values, examples.references)
-    return Frontend(recipe.acquisition.design(recipe.sensor), tuple(stages))
+        frontend = Frontend(frontend.acquisition, (*frontend.stages, settings.design(signal, examples(frontend))))
+    return frontend
 
 
 def extract(recipe: Recipe, frontend: Frontend, dataset: Dataset) -> Features:

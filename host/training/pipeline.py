@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from drivewatch.codegen.importers.tflite import read_tflite
 from drivewatch.codegen.output import output_folder
 from drivewatch.host.bundle import write_bundle
@@ -13,7 +15,7 @@ from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import read_recipe
 from drivewatch.host.training.baseline import baseline_verdicts
 from drivewatch.host.training.export import export_int8
-from drivewatch.host.training.features import design_frontend, extract, require_accepted, require_every_class, sample
+from drivewatch.host.training.features import design_frontend, extract, require_accepted, require_every_class
 from drivewatch.host.training.fit import create_network, fit, predict, winners
 from drivewatch.host.vectors import choose_vectors
 
@@ -33,7 +35,8 @@ def train_bundle(recipe_path: Path, data: Path | None, output: Path) -> dict[str
         require_every_class(recipe, training)
 
         fitted = fit(recipe, network, training, validation)
-        tflite = export_int8(fitted.network, training.images[sample(recipe, training.accepted, CALIBRATION_RECORDS)])
+        calibration = np.random.default_rng(recipe.seed).permutation(training.accepted)[:CALIBRATION_RECORDS]
+        tflite = export_int8(fitted.network, training.images[calibration])
         graph = read_tflite(tflite)
         monitor = Monitor(recipe, frontend, graph, recipe.decision.design(recipe.classes, graph.outputs[0].scale))
 
