@@ -5,7 +5,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -126,7 +126,7 @@ def _is_number(text: str) -> bool:
 
 
 def _variables(path: Path, variables: Mapping[str, Any]) -> Capture:
-    """Vectors are named channels; failing those, one matrix is samples by channels. A `rate_hz` is the rate."""
+    """A lone matrix is samples by channels. Otherwise vectors go by name, and a matrix's columns as `name.1`..."""
     arrays = {
         name: value.squeeze()
         for name, value in variables.items()
@@ -134,10 +134,16 @@ def _variables(path: Path, variables: Mapping[str, Any]) -> Capture:
     }
     rate_hz = float(arrays["rate_hz"].item()) if "rate_hz" in arrays else None
     capture = by_name(path, {name: array for name, array in arrays.items() if array.ndim == 1}, rate_hz)
-    matrices = [array for array in arrays.values() if array.ndim == 2]
+    matrices = {name: array for name, array in arrays.items() if array.ndim == 2}
     if not capture.channels and len(matrices) == 1:
-        return by_position(path, list(_matrix(matrices[0]).T), capture.rate_hz)
-    return capture
+        return by_position(path, list(_matrix(*matrices.values()).T), capture.rate_hz)
+    columns = {
+        f"{name}.{number}": column
+        for name, matrix in matrices.items()
+        if matrix.shape[1] <= MAX_COLUMNS
+        for number, column in enumerate(matrix.T, 1)
+    }
+    return replace(capture, channels={**capture.channels, **columns})
 
 
 def _matrix(array: NDArray[Any]) -> NDArray[Any]:

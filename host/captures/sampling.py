@@ -1,9 +1,10 @@
 """From a capture to the stream that the monitor's own ADC and controller would have pushed."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,12 +51,9 @@ def to_stream(capture: Capture, recipe: Recipe, rate_hz: float | None = None, na
     start = int(marks[0]) if ratio != 1 and marks is not None and len(marks) else 0
     counts = np.empty((len(columns), math.ceil((samples - start) * ratio)), np.int16)
     for row, (name, column) in zip(counts, columns.items(), strict=True):
-        if ratio == 1:
-            for at in range(0, samples, CHUNK_SAMPLES):
-                span = slice(at, at + CHUNK_SAMPLES)
-                row[span] = recipe.sensor.digitize(_finite(capture, name, column, span))
-        elif len(row):
-            row[:] = recipe.sensor.digitize(_resample(_finite(capture, name, column, slice(start, None)), ratio))
+        done = 0
+        for values in _resampled(partial(_finite, capture, name, column), range(start, samples), ratio):
+            row[done : (done := done + len(values))] = recipe.sensor.digitize(values)
     if marks is None or (ratio != 1 and len(marks)):
         marks = acquisition.marks(counts.shape[1])
     return Stream(counts.T, marks)
@@ -115,10 +113,22 @@ def _finite(capture: Capture, name: str, column: Column, span: slice) -> NDArray
     return values
 
 
-def _resample(values: NDArray[np.float64], ratio: Fraction) -> NDArray[np.float64]:
+def _resampled(
+    read: Callable[[slice], NDArray[np.float64]], span: range, ratio: Fraction
+) -> Iterator[NDArray[np.float64]]:
+    """Chunk by chunk, each read with a margin that makes it equal to its part of the whole."""
+    up, down = ratio.as_integer_ratio()
+    step = down * math.ceil(CHUNK_SAMPLES / max(up, down))
+    if ratio == 1:
+        yield from (read(slice(at, at + step)) for at in span[::step])
+        return
     from scipy.signal import firwin, resample_poly
 
     # SciPy's own filter has a ripple of 0.2 %, which is more than a whole ageing signature.
-    factor = max(ratio.as_integer_ratio())
-    taps = firwin(40 * factor + 1, 1 / factor, window=("kaiser", 12))
-    return resample_poly(values, *ratio.as_integer_ratio(), window=taps, padtype="edge")
+    reach = 20 * max(up, down)
+    taps = firwin(2 * reach + 1, 1 / max(up, down), window=("kaiser", 12))
+    margin = down * math.ceil(reach / up / down)
+    for at in span[::step]:
+        before = min(margin, at - span.start)
+        values = resample_poly(read(slice(at - before, at + step + margin)), up, down, window=taps, padtype="edge")
+        yield values[before // down * up : (before + step) // down * up]

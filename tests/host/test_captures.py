@@ -89,6 +89,12 @@ def test_channels_can_be_chosen(tmp_path):
         to_stream(read_capture(path), IGBT, names=["CH1", "CH1", "CH2"])
 
 
+def test_a_vector_beside_a_matrix_is_not_taken_for_the_only_channel(tmp_path):
+    savemat(path := tmp_path / "mixed.mat", {"data": VOLTS, "speed": A})
+    with pytest.raises(InputError, match=r"\(speed, data.1, data.2, data.3\)"):
+        to_stream(read_capture(path), BEARING)
+
+
 def test_the_rate_is_the_users_the_files_the_rules_or_the_sensors(tmp_path):
     def rate_hz(override_hz=None, **variables):
         np.savez(tmp_path / "any.npz", **variables)
@@ -101,7 +107,9 @@ def test_the_rate_is_the_users_the_files_the_rules_or_the_sensors(tmp_path):
 
 
 @pytest.mark.parametrize("rate_hz", [48_000, 25_600, 11_025])
-def test_resampling_keeps_the_band_and_rejects_aliases(tmp_path, rate_hz):
+def test_resampling_keeps_the_band_and_rejects_aliases(tmp_path, monkeypatch, rate_hz):
+    monkeypatch.setattr(sampling, "CHUNK_SAMPLES", 1000)
+
     def tone(frequency_hz, rate_hz):
         return np.sin(2 * np.pi * frequency_hz * np.arange(rate_hz) / rate_hz)
 
