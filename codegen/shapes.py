@@ -1,6 +1,5 @@
 """The shape that each operator makes of its inputs."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -107,13 +106,6 @@ def without(shape: Shape, axes: Sequence[int]) -> Shape:
 def resolved(shape: Sequence[int], values: int) -> Shape:
     """A reshape's target, with a -1 replaced by the length that gives so many values."""
     return tuple(values // max(-math.prod(shape), 1) if size == -1 else size for size in shape)
-
-
-def split_ranges(shape: Shape, axis: int, sizes: Sequence[int]) -> list[tuple[range, ...]]:
-    """The slices that cut one axis into consecutive parts."""
-    require(sum(sizes) == shape[axis], f"parts of {tuple(sizes)} do not make up {shape[axis]}")
-    parts = itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(sizes)]))
-    return [tuple(part if index == axis else range(size) for index, size in enumerate(shape)) for part in parts]
 
 
 def kernel_span(kernel: Sequence[int], dilation: Pair) -> Pair:

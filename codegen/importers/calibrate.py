@@ -3,7 +3,6 @@
 import contextlib
 import io
 import logging
-import math
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -20,7 +19,7 @@ from drivewatch.codegen import scales
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx import check_float_onnx
-from drivewatch.codegen.importers.onnx_file import Model, Node, to_proto
+from drivewatch.codegen.importers.onnx_file import Model, to_proto
 from drivewatch.codegen.importers.onnx_operators import KINDS
 
 Batch = dict[str, NDArray]
@@ -38,7 +37,11 @@ def quantize_onnx(float_model: onnx.ModelProto, batches: Iterable[Batch]) -> onn
     if model.opset < _PER_CHANNEL_OPSET:
         model = check_float_onnx(onnx.version_converter.convert_version(to_proto(model), _PER_CHANNEL_OPSET))
     model = _with_private_constants(model)
-    options = {"ForceQuantizeNoInputCheck": True, "TensorQuantOverrides": _fixed_outputs(model)}
+    options = {
+        "ForceQuantizeNoInputCheck": True,
+        "QDQKeepRemovableActivations": True,
+        "TensorQuantOverrides": _fixed_outputs(model),
+    }
     with tempfile.TemporaryDirectory() as folder, _quiet():
         path = Path(folder, "model.onnx")
         onnx.save(to_proto(model), path)
@@ -57,7 +60,7 @@ def quantize_onnx(float_model: onnx.ModelProto, batches: Iterable[Batch]) -> onn
         except Exception as error:  # onnxruntime's errors have no narrower base in common.
             raise InputError(f"onnxruntime cannot quantize the model: {error}") from error
         quantized = onnx.load(path)
-    _restore_floats(quantized, model)
+        _restore_floats(quantized, model)
     return quantized
 
 
@@ -113,13 +116,20 @@ def _fixed_outputs(model: Model) -> dict[str, list[dict[str, Any]]]:
 
 
 def _restore_floats(quantized: onnx.ModelProto, model: Model) -> None:
-    """Undo the quantization of what will be folded into weights, so that it is rounded once and not twice."""
+    """Undo the quantization of values that need none, so that they are rounded once and not twice.
+
+    What folds into weights needs none. Nor does a value that is only clamped, picked from or moved before it is
+    quantized again: its layer can write it on that later scale.
+    """
     originals: dict[str, tuple[str, ...]] = {}
     for node in model.nodes:
         if node.kind in lookahead.LINEAR:
             originals |= {each.node.name: each.node.inputs for each in lookahead.affine_followers(model, node)}
         if node.kind in ("BatchNormalization", "Div"):
             originals.setdefault(node.name, ("", *node.inputs[1:]))
+        if node.kind in lookahead.TRANSPARENT:
+            private = (name in model.constants or (name and model.sole_consumer(name)) for name in node.inputs)
+            originals[node.name] = tuple(name if own else "" for name, own in zip(node.inputs, private, strict=True))
     graph = quantized.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for each in graph.node:

@@ -3,7 +3,6 @@
 Inputs and outputs keep the file's layout. Inside, images are NHWC.
 """
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +10,14 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.codegen.graph import Graph, Reshape, Tensor
+from drivewatch.codegen.graph import Graph, Tensor
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx_converter import Converter
 from drivewatch.codegen.importers.onnx_file import Model, parse
 from drivewatch.codegen.importers.onnx_operators import convert
 from drivewatch.codegen.importers.onnx_views import View, arranged
 from drivewatch.codegen.importers.problems import MALFORMED, Problems
-from drivewatch.codegen.importers.simplify import simplify
+from drivewatch.codegen.importers.simplify import rename_outputs, simplify
 from drivewatch.codegen.verifier import verify, verify_tensor
 
 
@@ -44,7 +43,8 @@ def read_onnx(proto: onnx.ModelProto) -> Graph:
     if not _is_quantized(model):
         _convert(model, problems, rehearsal=True)
         raise InputError("this is a float model; give examples of its input with --calibrate DATA.npy to quantize it")
-    return verify(simplify(_convert(model, problems, rehearsal=False)))
+    graph = simplify(_convert(model, problems, rehearsal=False))
+    return verify(rename_outputs(graph, [name for name, _ in model.outputs]))
 
 
 def check_float_onnx(proto: onnx.ModelProto) -> Model:
@@ -76,8 +76,8 @@ def _convert(model: Model, problems: Problems, rehearsal: bool) -> Graph:
     converter, inputs = Converter(model, rehearsal), []
     for name in model.inputs:
         with problems.of_layer(name, "input"):
-            unused = None if model.consumers[name] else (1.0, 0)
-            inputs.append(Tensor(name, model.shapes[name], *converter.quantization(name, unused)))
+            default = lookahead.input_quantization(model, name) if model.consumers[name] else (1.0, 0)
+            inputs.append(Tensor(name, model.shapes[name], *converter.quantization(name, default)))
             verify_tensor(inputs[-1])
             converter.views[name] = View.plain(inputs[-1])
     converter.stand_in_for_missing(model.inputs)

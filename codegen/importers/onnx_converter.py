@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from drivewatch.codegen.builder import Builder, Quantization, constant, quantization_of, real_range
@@ -45,7 +44,7 @@ class Converter:
         """For a value about to be computed. `default` must span all that the value can be."""
         found = lookahead.quantization_ahead(self.model, name) or default
         if found is None and not self.rehearsal:
-            raise UnsupportedError(f"no QuantizeLinear gives {name!r} a scale; quantize it too")
+            raise UnsupportedError(f"no QuantizeLinear gives {name!r} a scale; quantize it too, or use --calibrate")
         return found or _ANY_QUANTIZATION
 
     def fuse(self, node: Node) -> str:
@@ -57,7 +56,7 @@ class Converter:
         """The name of the value after any clamp that a layer can do itself, and the kind of that clamp."""
         node = self.model.sole_consumer(name)
         if node and (bounds := lookahead.clip_bounds(self.model, node)) in _ACTIVATIONS:
-            return self.fuse(node), _ACTIVATIONS[bounds]  # type: ignore[index]
+            return self.fuse(node), _ACTIVATIONS[bounds]
         return name, "none"
 
     def apply(self, cls: type[Op], name: str, view: View, **fields: Any) -> View:

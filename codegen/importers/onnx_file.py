@@ -24,11 +24,12 @@ _POOL_OPSET = 22
 """Earlier definitions of the pools count a last window that lies wholly in the padding, though no runtime makes it."""
 _SHAPE_VALUES = 64
 """No constant that is longer than this decides a shape."""
-_FOLDED = frozenset(
-    """Abs Add And Cast CastLike Ceil Clip Concat ConstantOfShape Div Equal Exp Expand Flatten Floor Gather Greater
-    Less Max Min Mod Mul Neg Not Or Pad Pow Range Reciprocal ReduceL2 ReduceMean ReduceProd ReduceSum Reshape Round
-    Sigmoid Slice Split Sqrt Squeeze Sub Tanh Tile Transpose Unsqueeze Where""".split()
-)
+_FOLDED = frozenset({
+    "Abs", "Add", "And", "Cast", "CastLike", "Ceil", "Clip", "Concat", "ConstantOfShape", "Div", "Equal", "Exp",
+    "Expand", "Flatten", "Floor", "Gather", "Greater", "Less", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pad",
+    "Pow", "Range", "Reciprocal", "ReduceL2", "ReduceMean", "ReduceProd", "ReduceSum", "Reshape", "Round", "Sigmoid",
+    "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Tanh", "Tile", "Transpose", "Unsqueeze", "Where",
+})  # fmt: skip
 _REARRANGING = frozenset(["Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"])
 
 
@@ -86,7 +87,8 @@ def parse(proto: onnx.ModelProto, problems: Problems) -> Model:
     opsets = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
     if not opsets or not proto.graph.node:
         raise InputError("this is not an ONNX model, or it is truncated")
-    if not OLDEST_OPSET <= opsets[0] <= (newest := onnx.defs.onnx_opset_version()):
+    newest = onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opsets[0] <= newest:
         raise InputError(f"the model has opset {opsets[0]}; export it with one from {OLDEST_OPSET} to {newest}")
     require(len(proto.graph.node) <= MAX_NODES, f"the model has more than {MAX_NODES:,} nodes")
     parser = _Parser(Model(opsets[0]))
@@ -260,6 +262,7 @@ class _Parser:
         self.model.types[name], self.model.shapes[name] = element, shape
 
     def _set_constant(self, name: str, value: NDArray) -> None:
+        require(value.dtype.kind not in "OSU", f"the constant {name!r} does not hold numbers")
         self._set_type(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         self.model.constants[name] = value
 

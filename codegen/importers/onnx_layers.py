@@ -110,8 +110,8 @@ def _from_image(converter: Converter, image: Tensor, like: View) -> View:
 
 
 def _pair(node: Node, attribute: str, default: int) -> Pair:
-    first, second, *_ = *node.attributes.get(attribute, ()), default, default
-    return first, second
+    values = [*node.attributes.get(attribute, []), default, default]
+    return values[0], values[1]
 
 
 def _window(node: Node, image: Tensor, span: Pair) -> dict[str, Any]:

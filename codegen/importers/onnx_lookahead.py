@@ -1,6 +1,7 @@
 """What the nodes after a value say about it: its quantization, and which of them fuse into its layer."""
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +20,11 @@ LINEAR = ("BatchNormalization", "Conv", "Gemm", "MatMul")
 INTEGER_OFFSETS: dict[int, int] = {TensorProto.INT8: 0, TensorProto.UINT8: -128}
 """What brings each supported type of activation to int8."""
 _SELECTING = ("Concat", "Expand", "Gather", "GlobalMaxPool", "MaxPool", "Pad", "ReduceMax", "Slice", "Split")
-_TRANSPARENT = frozenset([*RESHAPES, *CLIPS, *_SELECTING, "Transpose"])
+TRANSPARENT = frozenset([*RESHAPES, *CLIPS, *_SELECTING, "Transpose"])
 """Quantizing before one of these gives what quantizing after it does."""
+ON_INTEGERS = TRANSPARENT.difference(CLIPS) | {"DequantizeLinear"}
+"""These mean the same on quantized values as on real ones."""
+FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 
 
 class Affine(NamedTuple):
@@ -31,7 +35,7 @@ class Affine(NamedTuple):
     offset: NDArray[np.float64]
 
 
-def uses(model: Model, name: str, through: frozenset[str]) -> list[Node | None]:
+def uses(model: Model, name: str, through: Collection[str]) -> list[Node | None]:
     """The first nodes of another kind that a value reaches, and None if it reaches an output before one."""
     found: list[Node | None] = []
     pending, seen = [name], set()
@@ -61,12 +65,26 @@ def declared(model: Model, node: Node) -> Quantization:
 
 def quantization_ahead(model: Model, name: str) -> Quantization | None:
     """The quantization that the model gives a value further on; one that spans them all, if it gives several."""
-    ends = uses(model, name, _TRANSPARENT)
+    ends = uses(model, name, TRANSPARENT)
+    if not all(node and node.kind in QUANTIZERS for node in ends):
+        # What is quantized after a clamp or a selection may not span what the other users need.
+        ends = uses(model, name, (*RESHAPES, "Transpose"))
     found = {declared(model, node) for node in ends if node and node.kind in QUANTIZERS}
     if len(found) > 1:
         lows, highs = zip(*map(real_range, found), strict=True)
         return quantization_for(min(lows), max(highs))
     return next(iter(found), None)
+
+
+def input_quantization(model: Model, name: str) -> Quantization | None:
+    """By default onnxruntime leaves an input's normalization in float; the input then spans what that can turn out."""
+    found, node = quantization_ahead(model, name), model.sole_consumer(name)
+    if found or not node or len(model.shapes[name]) < 2 or not (affine := as_affine(model, node, name, 1)):
+        return found
+    if not (later := input_quantization(model, node.outputs[0])):
+        return None
+    bounds = (np.reshape(real_range(later), (2, 1)) - affine.offset) / affine.gain
+    return quantization_for(bounds.min(), bounds.max())
 
 
 def clip_bounds(model: Model, node: Node) -> tuple[float, float] | None:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +15,9 @@ from drivewatch.codegen.importers import onnx_layers as layers
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx_converter import Converter
 from drivewatch.codegen.importers.onnx_file import Node
-from drivewatch.codegen.importers.onnx_views import View, arranged, flattened, reshaped
+from drivewatch.codegen.importers.onnx_views import View, arranged, channels_last, flattened, reshaped
 from drivewatch.codegen.importers.problems import UnsupportedError, support
+from drivewatch.codegen.importers.slicing import gathered_ranges, split_ranges
 
 _UNARY = {"Abs": "abs", "HardSwish": "hard_swish", "LeakyRelu": "leaky_relu", "PRelu": "leaky_relu"}
 _SIGMOIDS = {"Sigmoid": "logistic", "Tanh": "tanh"}
@@ -31,6 +32,8 @@ def convert(converter: Converter, node: Node) -> None:
     support(node.kind in _CONVERTERS, "this operator is not supported")
     if node in converter.fused or node.outputs[0] not in converter.model.shapes:
         return
+    if converter.model.types.get(node.inputs[0]) not in lookahead.FLOATS:
+        support(node.kind in lookahead.ON_INTEGERS, "it computes on integers; dequantize its input first")
     result = _CONVERTERS[node.kind](converter, node)
     converter.views |= result if isinstance(result, dict) else {node.outputs[0]: result}
     if node.kind == "MaxPool" and node.outputs[1:]:
@@ -128,7 +131,7 @@ def _expand(converter: Converter, node: Node) -> View:
     """Left to the broadcasting of the arithmetic that follows."""
     model, view = converter.model, converter.view(node.inputs[0])
     shape = model.shapes[node.outputs[0]]
-    ends = lookahead.uses(model, node.outputs[0], frozenset(lookahead.QUANTIZERS))
+    ends = lookahead.uses(model, node.outputs[0], lookahead.QUANTIZERS)
     support(view.shape == shape or all(end and end.kind in _BINARY for end in ends), f"it {_ONLY_BROADCAST}")
     return view
 
@@ -209,6 +212,9 @@ def _pad(converter: Converter, node: Node) -> View:
         view = _sliced(converter, node.name, view, [range(a, n - b) for n, (a, b) in zip(view.shape, cut, strict=True)])
     if amounts.max() <= 0:
         return view
+    if all(end and end.kind == "Conv" for end in lookahead.uses(model, node.outputs[0], lookahead.QUANTIZERS)):
+        # Transposing first leaves the padding next to the convolution, which then absorbs it.
+        view = View(arranged(converter.builder, view, channels_last(rank)), channels_last(rank))
     filler = model.parameter(node, 2, "value", 0.0)
     if (element := model.types[node.inputs[0]]) in lookahead.INTEGER_OFFSETS:
         value = int(filler.item()) + lookahead.INTEGER_OFFSETS[element]
@@ -234,24 +240,20 @@ def _slice(converter: Converter, node: Node) -> View:
 
 def _gather(converter: Converter, node: Node) -> View:
     model, view = converter.model, converter.view(node.inputs[0])
-    ranges, axis = [range(size) for size in view.shape], node.attributes.get("axis", 0)
-    indices = [ranges[axis][index] for index in model.parameter(node, 1).reshape(-1).tolist()]
-    step = indices[1] - indices[0] if len(indices) > 1 else 1
-    ranges[axis] = range(indices[0], indices[-1] + step, step or 1)
-    support(list(ranges[axis]) == indices, "its indices are not evenly spaced")
-    part = _sliced(converter, node.name, view, ranges)
+    axis = normalize_axis_index(node.attributes.get("axis", 0), len(view.order))
+    part = _sliced(converter, node.name, view, gathered_ranges(view.shape, axis, model.parameter(node, 1)))
     return reshaped(converter.builder, node.name, part, model.shapes[node.outputs[0]])
 
 
 def _split(converter: Converter, node: Node) -> dict[str, View]:
     view = converter.view(node.inputs[0])
     axis = normalize_axis_index(node.attributes.get("axis", 0), len(view.order))
-    parts = shapes.split_ranges(view.shape, axis, [converter.model.shapes[name][axis] for name in node.outputs])
-    return {name: _sliced(converter, name, view, list(part)) for name, part in zip(node.outputs, parts, strict=True)}
+    parts = split_ranges(view.shape, axis, [converter.model.shapes[name][axis] for name in node.outputs])
+    return {name: _sliced(converter, name, view, part) for name, part in zip(node.outputs, parts, strict=True)}
 
 
-def _sliced(converter: Converter, name: str, view: View, ranges: list[range]) -> View:
-    if ranges == [range(size) for size in view.shape]:
+def _sliced(converter: Converter, name: str, view: View, ranges: Sequence[range]) -> View:
+    if list(ranges) == [range(size) for size in view.shape]:
         return view
     return converter.apply(Slice, name, view, ranges=tuple(ranges[axis] for axis in view.order))
 

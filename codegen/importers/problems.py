@@ -16,7 +16,7 @@ class UnsupportedError(InputError):
 
 
 class BlockedError(Exception):
-    """A layer cannot be judged, since it reads the output of one that has been reported."""
+    """A layer cannot be judged, since it reads the output of one that was not converted."""
 
 
 def support(condition: object, reason: str) -> None:
@@ -27,6 +27,8 @@ def support(condition: object, reason: str) -> None:
 class Problems:
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.blocked: list[str] = []
+        """Reported only if nothing else explains them."""
 
     @contextmanager
     def of_layer(self, name: str, kind: str) -> Iterator[None]:
@@ -34,13 +36,14 @@ class Problems:
         try:
             yield
         except BlockedError:
-            pass
+            self.blocked.append(f"{name!r} ({kind}): it reads a value that is not an int8 tensor")
         except (UnsupportedError, GraphError) as error:
             self.lines.append(f"{name!r} ({kind}): {error}")
         except MALFORMED as error:
             self.lines.append(f"{name!r} ({kind}): its operands are malformed ({error})")
 
     def raise_any(self) -> None:
-        if count := len(self.lines):
+        lines = self.lines or self.blocked
+        if count := len(lines):
             heading = f"{count} {'layer' if count == 1 else 'layers'} cannot be compiled"
-            raise InputError("\n  ".join([f"{heading} (docs/models.md lists what can):", *self.lines]))
+            raise InputError("\n  ".join([f"{heading} (docs/models.md lists what can):", *lines]))

@@ -87,6 +87,8 @@ def _require_int8(model: Model) -> None:
 def _input(value: Value) -> Tensor:
     if -1 in value.shape[1:]:
         raise InputError(f"the input {value.name!r} has the open shape {value.shape}; fix all but the batch's length")
+    if value.content is not None:
+        raise InputError(f"the input {value.name!r} is a constant")
     tensor = declared_tensor(value)
     verify_tensor(tensor)
     return tensor

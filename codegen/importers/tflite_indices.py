@@ -41,7 +41,7 @@ def ranges(index: Subscript, shape: Shape) -> tuple[tuple[range, ...], Shape]:
     items = [item for item in index if item is not None]
     gap = items.index(...) if ... in items else len(items)
     items[gap : gap + 1] = [slice(None)] * (len(shape) - len(items) + (... in items))
-    taken = (range(size)[item] for size, item in zip(shape, items, strict=True))  # type: ignore[call-overload]
+    taken = (range(size)[item] for size, item in zip(shape, items, strict=True))  # type: ignore[index]
     return tuple(each if isinstance(each, range) else range(each, each + 1) for each in taken), result
 
 

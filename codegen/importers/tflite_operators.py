@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
 from drivewatch.codegen import shapes
@@ -29,6 +29,7 @@ from drivewatch.codegen.graph import (
 )
 from drivewatch.codegen.importers import dilation, tflite_indices
 from drivewatch.codegen.importers.problems import BlockedError, UnsupportedError, support
+from drivewatch.codegen.importers.slicing import gathered_ranges, split_ranges
 from drivewatch.codegen.importers.tflite_file import Node, Value
 from drivewatch.codegen.shapes import require
 from drivewatch.codegen.tflite_names import ACTIVATIONS, BINARY, POOLS, REDUCTIONS, SAME, UNARY
@@ -47,7 +48,7 @@ def _quantization(value: Value) -> Quantization:
 
 
 class Converter:
-    """Takes a model's nodes in order. Shapes are worked out afresh, since the file leaves out those of an open batch."""
+    """Takes a model's nodes in order. Shapes are worked out afresh, as an open batch leaves the file's unknown."""
 
     def __init__(self) -> None:
         self.builder = Builder()
@@ -252,6 +253,21 @@ def _slice(converter: Converter, node: Node) -> Tensor:
     return converter.add(Slice, node, source, ranges=ranges, shape=shape)
 
 
+def _gather(converter: Converter, node: Node) -> Tensor:
+    source, indices = converter.tensor(node), converter.integers(node, 1)
+    support(not (node.options and node.options.BatchDims()), "it has batch axes")
+    axis = normalize_axis_index(node.options.Axis() if node.options else 0, len(source.shape))
+    part = converter.add(Slice, node, source, ranges=gathered_ranges(source.shape, axis, indices))
+    return converter.builder.reshape(node.name, part, (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :]))
+
+
+def _reverse(converter: Converter, node: Node) -> Tensor:
+    source = converter.tensor(node)
+    axes = normalize_axis_tuple(converter.vector(node, 1), len(source.shape))
+    ranges = tuple(range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(source.shape))
+    return converter.add(Slice, node, source, ranges=ranges)
+
+
 def _split(converter: Converter, node: Node) -> list[Tensor]:
     source, count = converter.tensor(node, 1 if node.kind == "SPLIT" else 0), len(node.outputs)
     if node.kind == "UNPACK":
@@ -265,7 +281,7 @@ def _split(converter: Converter, node: Node) -> list[Tensor]:
     shape = shapes.without(source.shape, [axis]) if node.kind == "UNPACK" else None
     return [
         converter.add(Slice, node, source, output=index, ranges=ranges, shape=shape)
-        for index, ranges in enumerate(shapes.split_ranges(source.shape, axis, sizes))
+        for index, ranges in enumerate(split_ranges(source.shape, axis, sizes))
     ]
 
 
@@ -296,6 +312,8 @@ _CONVERTERS: dict[str, Callable[[Converter, Node], Tensor | list[Tensor]]] = {
     "TRANSPOSE": _transpose,
     **dict.fromkeys(["SLICE", "STRIDED_SLICE"], _slice),
     **dict.fromkeys(["SPLIT", "SPLIT_V", "UNPACK"], _split),
+    "GATHER": _gather,
+    "REVERSE_V2": _reverse,
     "SPACE_TO_BATCH_ND": _space_to_batch,
     "BATCH_TO_SPACE_ND": _batch_to_space,
 }

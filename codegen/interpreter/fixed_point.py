@@ -14,7 +14,7 @@ ONE = 2**31 - 1
 """The nearest that Q0 comes to 1."""
 
 
-def high_product(a: Integers | int, b: Integers | int, bits: int = 32) -> Integers:
+def high_product(a: NDArray[np.integer] | int, b: Integers | int, bits: int = 32) -> Integers:
     """The upper half of twice the product, with halves rounded up. Qm times Qn gives Q(m + n)."""
     product = np.multiply(a, b, dtype=np.int64)
     product += 1 << (bits - 2)

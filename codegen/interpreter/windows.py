@@ -61,7 +61,7 @@ def _padded(x: NDArray, padding: tuple[Pair, Pair], value: int) -> NDArray:
 def _windows(x: NDArray, kernel: Pair, stride: Pair, dilation: Pair) -> NDArray:
     """A view [count, output row, output column, kernel row, kernel column, channel]."""
     span = tuple((taps - 1) * step + 1 for taps, step in zip(kernel, dilation, strict=True))
-    view = np.moveaxis(sliding_window_view(x, span, (1, 2)), 3, -1)  # type: ignore[call-overload]
+    view = np.moveaxis(sliding_window_view(x, span, (1, 2)), 3, -1)
     return view[:, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
 
 

@@ -1,0 +1,230 @@
+import io
+from functools import cache
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from onnxruntime import quantization
+from torch import nn
+from torch.nn import functional as F
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.graph import Conv, Transpose
+from drivewatch.codegen.importers import load_graph
+from drivewatch.codegen.importers.calibrate import quantize_onnx
+from drivewatch.codegen.importers.onnx import read_onnx
+from drivewatch.codegen.interpreter import run
+from tests.codegen.graphs import random_inputs
+from tests.codegen.importers import torch_models
+from tests.codegen.importers.damage import damaged_copies
+from tests.codegen.importers.torch_models import MODELS, Net, export
+from tests.codegen.oracle import assert_interpreter_equals_micro
+
+pytestmark = [pytest.mark.filterwarnings(f"ignore::{kind}Warning") for kind in ("Deprecation", "Future", "User")]
+
+EXPORTERS = {"legacy": {}, "opset 11": {"opset": 11, "open_batch": False}, "dynamo": {"dynamo": True}}
+QUANTIZERS = {
+    "defaults": {},
+    "uint8": {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QUInt8},
+    "symmetric": {"extra_options": {"ActivationSymmetric": True, "AddQDQPairToWeight": True, "DedicatedQDQPair": True}},
+}
+
+
+@cache
+def exported(make, exporter="legacy"):
+    """The float model and examples of its inputs."""
+    file, rng = io.BytesIO(), np.random.default_rng(0)
+    shapes = export(make, file, **EXPORTERS[exporter])
+    examples = {name: rng.normal(size=(32, *shape)).astype(np.float32) for name, shape in shapes.items()}
+    return onnx.load_from_string(file.getvalue()), examples
+
+
+def feeds(examples):
+    return [{name: array[index : index + 1] for name, array in examples.items()} for index in range(32)]
+
+
+def assert_near_onnxruntime(graph, model, examples, worst=10, mean=1.5):
+    """In steps of each output. A wrong order of channels or of columns is tens of steps off in the mean."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    expected = map(np.stack, zip(*(session.run(None, feed) for feed in feeds(examples)), strict=True))
+    inputs = [np.rint(examples[t.name][:, np.newaxis] / t.scale + t.zero_point).clip(-128, 127) for t in graph.inputs]
+    outputs = run(graph, [array.astype(np.int8) for array in inputs])
+    assert [tensor.name for tensor in graph.outputs] == [value.name for value in model.graph.output]
+    for tensor, ours, real in zip(graph.outputs, outputs, expected, strict=True):
+        assert ours.shape == real.shape
+        error = np.abs(ours - (real / tensor.scale + tensor.zero_point))
+        assert error.max() <= worst and error.mean() <= mean, tensor.name
+
+
+def calibrated(make, exporter="legacy"):
+    model, examples = exported(make, exporter)
+    return read_onnx(quantize_onnx(model, [examples]))
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize("make", MODELS)
+def test_calibrated_model_is_near_the_float_one(make, exporter):
+    graph = calibrated(make, exporter)
+    assert_near_onnxruntime(graph, *exported(make, exporter))
+    assert_interpreter_equals_micro(graph, random_inputs(graph))
+
+
+@pytest.mark.parametrize("settings", QUANTIZERS)
+@pytest.mark.parametrize("make", MODELS)
+def test_model_that_onnxruntime_quantized(tmp_path, make, settings):
+    model, examples = exported(make)
+    onnx.save(model, path := tmp_path / "model.onnx")
+
+    class Reader(quantization.CalibrationDataReader):
+        pending = iter(feeds(examples))
+
+        def get_next(self):
+            return next(self.pending, None)
+
+    quantization.quantize_static(path, path, Reader(), **QUANTIZERS[settings])
+    # That model leaves its subtractions in float, and scales their results up.
+    tolerance = {} if make is torch_models.arithmetic else {"worst": 3, "mean": 0.5}
+    assert_near_onnxruntime(load_graph(path), onnx.load(path), examples, **tolerance)
+
+
+@pytest.mark.parametrize("make", [torch_models.fake_quantized, torch_models.eagerly_quantized])
+def test_model_that_pytorch_quantized(make):
+    model, examples = exported(make)
+    assert_near_onnxruntime(read_onnx(model), model, examples, worst=2, mean=0.2)
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize(
+    ("make", "kinds"),
+    [
+        (torch_models.channels_last_input, "Conv Conv Reduce Reshape Dense"),
+        (torch_models.image_classifier, "Transpose Conv Pool Conv Reshape Dense Dense Softmax"),
+        (torch_models.signal_without_channels, "Reshape Conv Pool Reshape Reduce Reshape Dense"),
+    ],
+)
+def test_layout_normalization_and_clamps_cost_no_layers(make, kinds, exporter):
+    assert " ".join(type(op).__name__ for op in calibrated(make, exporter).ops) == kinds
+
+
+def test_causal_padding_ends_up_in_the_convolutions():
+    paddings = {op.padding[0] for op in calibrated(torch_models.causal_tcn).ops if isinstance(op, Conv)}
+    assert paddings == {(4, 0), (8, 0), (1, 2)}
+
+
+def test_flattened_branches_are_not_transposed_back():
+    graph = calibrated(torch_models.branches_joined_flat)
+    assert all(
+        op.inputs[0] in graph.inputs or op.output in graph.outputs for op in graph.ops if isinstance(op, Transpose)
+    )
+
+
+def test_quantizing_is_quiet_and_repeatable(capfd):
+    model, examples = exported(torch_models.image_classifier)
+    capfd.readouterr()
+    first, second = (quantize_onnx(model, batches) for batches in ([examples], feeds(examples)))
+    assert first == second
+    assert capfd.readouterr() == ("", "")
+
+
+def test_all_unsupported_layers_are_listed_before_calibration():
+    def make():
+        def forward(m, x):
+            return torch.sin(m[2](F.interpolate(m[1](m[0](x)), scale_factor=2.0)))
+
+        return Net(
+            forward, nn.Conv1d(2, 2, 3, padding=1, padding_mode="reflect"), nn.ELU(), nn.MaxPool1d(2, dilation=2)
+        ), [(2, 8)]
+
+    with pytest.raises(
+        InputError, match=r"(?s)5 layers.*layers.0/Pad.*'reflect'.*\(Elu\).*\(Resize\).*dilation.*\(Sin\)"
+    ):
+        calibrated(make)
+
+
+def parsed(text, opset=17):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]> model {text}')
+
+
+QUANTIZE = "s = Constant <value = float {0.1}> () z = Constant <value = int8 {0}> () q = QuantizeLinear(x, s, z)"
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (parsed("(float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }"), "float model.*--calibrate"),
+        (parsed("(float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }", 9), "opset 9"),
+        (parsed("(float[N, T] x) => (float[N, T] y) { y = Relu(x) }"), r"open shape \['N', 'T'\]"),
+        (parsed("(float[1, 99999, 99999] x) => (float y) { y = Relu(x) }"), "the limit is"),
+        (parsed("(float[1, 4] x) => (float y) { y = Relu(w) }"), "nothing before it makes"),
+        (parsed("(float[1, 4] x) => (uint8 y) { y, s, z = DynamicQuantizeLinear(x) }"), "QDQ format"),
+        (parsed(f"(float[1, 4] x) => (int8 y) {{ {QUANTIZE} y = Add(q, q) }}"), "computes on integers"),
+        (parsed(f"(float[1, 4] x) => (int16 q) {{ {QUANTIZE.replace('int8', 'int16')} }}", 21), "are int16"),
+        (
+            parsed(
+                f"(float[1, 1] x) => (float y) <float[1, 1] w = {{1}}> {{ {QUANTIZE} "
+                "d = DequantizeLinear(q, s, z) y = MatMul(d, w) }"
+            ),
+            "no QuantizeLinear gives 'y' a scale",
+        ),
+        (
+            parsed(
+                "(float[1] x) => (float y) <int64[2] n = {999999, 999999}> { c = ConstantOfShape(n) y = Add(x, c) }"
+            ),
+            "the limit is",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals_name_the_cause(model, message):
+    with pytest.raises(InputError, match=f"(?s){message}"):
+        read_onnx(model)
+
+
+def test_integer_edges_keep_their_scale():
+    body = "d = DequantizeLinear(x, s, z) t = Abs(d) y = QuantizeLinear(t, s, z)"
+    graph = read_onnx(parsed(f"(uint8[1, 3] x) => (uint8[1, 3] y) <float s = {{0.5}}, uint8 z = {{100}}> {{ {body} }}"))
+    assert [(t.scale, t.zero_point) for t in (*graph.inputs, *graph.outputs)] == [(0.5, -28)] * 2
+    assert run(graph, [np.array([[[-30, -28, 0]]], np.int8)])[0].tolist() == [[[-26, -28, 0]]]
+
+
+def test_a_clamp_in_one_branch_does_not_narrow_another():
+    body = f"""{QUANTIZE} d = DequantizeLinear(q, s, z) t = Add(d, d) r = Relu(t) y = QuantizeLinear(r, s, low)
+               a = Abs(t) v = QuantizeLinear(a, s, low)"""
+    graph = read_onnx(parsed(f"(float[1, 1] x) => (int8 y, int8 v) <int8 low = {{-128}}> {{ {body} }}"))
+    assert [each.item() for each in run(graph, [np.array([[[-10]]], np.int8)])] == [-128, -108]
+
+
+def test_a_quantized_model_is_not_calibrated_again():
+    model, examples = exported(torch_models.fake_quantized)
+    with pytest.raises(InputError, match="quantized already"):
+        quantize_onnx(model, [examples])
+
+
+def test_weights_in_a_second_file(tmp_path):
+    model, examples = exported(torch_models.image_classifier)
+    copy, path, data = onnx.load_from_string(model.SerializeToString()), tmp_path / "model.onnx", tmp_path / "data.npy"
+    onnx.save(copy, path, save_as_external_data=True, location="weights", size_threshold=100)
+    np.save(data, examples["x0"])
+    assert_near_onnxruntime(load_graph(path, data), model, examples)
+    (tmp_path / "weights").unlink()
+    with pytest.raises(InputError, match="keeps in another file"):
+        load_graph(path, data)
+
+
+@pytest.mark.parametrize("make", [torch_models.causal_tcn, torch_models.rearrangements])
+def test_a_damaged_file_is_refused_or_runs(tmp_path, make):
+    model, examples = exported(make)
+    path, refused = tmp_path / "model.onnx", 0
+    for data in damaged_copies(quantize_onnx(model, [examples]).SerializeToString(), 200):
+        path.write_bytes(data)
+        try:
+            graph = load_graph(path)
+        except InputError:
+            refused += 1
+        else:
+            run(graph, random_inputs(graph, examples=1))
+    assert refused > 40

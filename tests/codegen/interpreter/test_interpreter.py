@@ -1,0 +1,108 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from drivewatch.codegen import interpreter, scales
+from drivewatch.codegen.graph import Binary, Conv, Dense, Unary
+from drivewatch.codegen.interpreter.fixed_point import rescale
+from tests.codegen.graphs import Sketch, random_inputs
+from tests.codegen.oracle import assert_interpreter_equals_micro
+from tests.codegen.random_graphs import LAYERS, UNARY_KINDS, random_graph
+
+ALL_VALUES = np.arange(-128, 128).astype(np.int8).reshape(1, 1, 256)
+ROUND_SCALES = [float(np.float32(hundredths / 100)) for hundredths in (1, 2, 3, 4, 5, 6, 7, 10, 12, 14)]
+"""Their ratios lie within a float32's error of simple fractions, so results depend on a multiplier's last bits."""
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 50) for start in range(0, 500, 50)], ids=str)
+def test_random_graphs_equal_micro(seeds):
+    for graph in map(random_graph, seeds):
+        assert_interpreter_equals_micro(graph, random_inputs(graph))
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_each_kind_of_layer_equals_micro(kind):
+    for seed in range(30):
+        graph = random_graph(seed, layers=1, kinds=[kind])
+        assert_interpreter_equals_micro(graph, random_inputs(graph))
+
+
+def test_random_graphs_are_seldom_saturated():
+    varied = []
+    for graph in map(random_graph, range(100)):
+        varied += [len(np.unique(x)) > 2 for x in interpreter.trace(graph, random_inputs(graph)).values()]
+    assert np.mean(varied) > 0.9
+
+
+@pytest.mark.parametrize("kind", UNARY_KINDS)
+def test_tables_equal_micro_over_the_range_of_scales(kind):
+    rng = np.random.default_rng(0)
+    drawn = [(scale, scale * 10 ** rng.uniform(-2, 3.5)) for scale in 10 ** rng.uniform(-7, 1, 150)]
+    for before, after in [*drawn, *itertools.product(ROUND_SCALES, repeat=2)]:
+        sketch = Sketch(rng)
+        x = sketch.input(1, 256, scale=before)
+        quantization = scales.FIXED_OUTPUTS.get(kind, (float(np.float32(after)), int(rng.integers(-128, 128))))
+        graph = sketch.graph(sketch.add(Unary, x, kind=kind, alpha=0.3, quantization=quantization))
+        assert_interpreter_equals_micro(graph, [ALL_VALUES])
+        assert np.array_equal(interpreter.unary_table(graph.ops[0]), interpreter.run(graph, [ALL_VALUES])[0].ravel())
+
+
+@pytest.mark.parametrize("kind", ["add", "sub", "mul"])
+def test_arithmetic_equals_micro_on_all_pairs(kind):
+    for first, second, result in np.random.default_rng(0).choice(ROUND_SCALES, (12, 3)).tolist():
+        sketch = Sketch()
+        a, b = sketch.input(1, 256, scale=first), sketch.input(256, 1, scale=second)
+        graph = sketch.graph(sketch.add(Binary, a, b, kind=kind, quantization=(result, -3)))
+        assert_interpreter_equals_micro(graph, [ALL_VALUES, ALL_VALUES.reshape(1, 256, 1)])
+
+
+@pytest.mark.parametrize("classes", [1, 2, 10, 255, 500])
+def test_softmax_equals_micro(classes):
+    for scale in (1e-4, 0.01, 0.06, 0.13, 0.5, 3, 40):
+        sketch = Sketch()
+        graph = sketch.graph(sketch.softmax(sketch.input(20, classes, scale=scale)))
+        assert_interpreter_equals_micro(graph, random_inputs(graph))
+
+
+@pytest.mark.parametrize(("cls", "scale_count"), [(Dense, 1), (Dense, 64), (Conv, 1), (Conv, 64)])
+def test_last_bits_of_multipliers_equal_micro(cls, scale_count):
+    """Each channel's accumulator sweeps over the point, near 2**30, where its output goes from 99 to 100."""
+    for seed in range(5):
+        sketch = Sketch(seed)
+        x = sketch.input(*((256, 1) if cls is Dense else (1, 256, 1, 1)), zero_point=0)
+        weight_scales = (sketch.rng.uniform(1, 2, scale_count) * 1e-7 * 0.37 / x.scale).astype(np.float32)
+        step = float(np.float32(0.37))
+        bias = np.broadcast_to(99.5 * step / (x.scale * weight_scales.astype(float)), 64).astype(np.int32)
+        weights = np.ones((64, *(1,) * (len(x.shape) - 1)), np.int8)
+        y = sketch.add(cls, x, weights=weights, bias=bias, weight_scales=weight_scales, quantization=(step, 0))
+        graph, inputs = sketch.graph(y), [ALL_VALUES.reshape(1, *x.shape)]
+        assert set(np.unique(interpreter.run(graph, inputs))) == {99, 100}
+        assert_interpreter_equals_micro(graph, inputs)
+
+
+def test_sums_beyond_float32_are_exact():
+    sketch = Sketch()
+    x = sketch.input(1, 4001, scale=1, zero_point=0)
+    fields = {"weights": np.full((1, 4001), 127, np.int8), "weight_scales": np.ones(1, np.float32)}
+    graph = sketch.graph(sketch.add(Dense, x, bias=np.array([5 - 127 * 127 * 4001], np.int32), **fields))
+    assert interpreter.run(graph, [np.full((1, 1, 4001), 127, np.int8)])[0].item() == 5
+
+
+def test_rescaling_rounds_twice_and_halves_away_from_zero():
+    assert rescale(np.array([7984]), scales.Multiplier(1583594044, -9)).tolist() == [12]
+    assert rescale(np.array([-6, -2, 2, 6]), scales.quantize_multiplier(0.25)).tolist() == [-2, -1, 1, 2]
+
+
+def test_run_in_batches_equals_one_trace():
+    sketch = Sketch()
+    graph = sketch.graph(sketch.pool(sketch.input(1, 512, 512, 1), "max", (64, 64)))
+    inputs = [np.random.default_rng(0).integers(-128, np.arange(-100, -91).reshape(9, 1, 1, 1, 1), (9, 1, 512, 512, 1))]
+    inputs = [inputs[0].astype(np.int8)]
+    assert np.array_equal(interpreter.run(graph, inputs)[0], interpreter.trace(graph, inputs)[graph.outputs[0]])
+
+
+def test_an_input_without_its_axis_of_examples_is_refused():
+    graph = random_graph(0)
+    with pytest.raises(ValueError, match="must be int8 of shape"):
+        interpreter.run(graph, [array[0] for array in random_inputs(graph)])
