@@ -94,6 +94,19 @@ class Network:
     layers: tuple[Layer, ...]
     """Each after those that write its inputs."""
 
+    @cached_property
+    def writers(self) -> dict[Buffer, Layer]:
+        return {layer.output.buffer: layer for layer in self.layers}
+
+    @cached_property
+    def readers(self) -> dict[Buffer, list[tuple[Layer, Window]]]:
+        """Of each buffer in the arena."""
+        found: dict[Buffer, list[tuple[Layer, Window]]] = {buffer: [] for buffer in (*self.inputs, *self.writers)}
+        for layer in self.layers:
+            for window in layer.inputs:
+                found.get(window.buffer, []).append((layer, window))
+        return found
+
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple

@@ -93,7 +93,7 @@ def _candidates(network: Network) -> Iterator[Plan]:
 
 def _history(network: Network, buffer: Buffer, whole: frozenset[Buffer]) -> int:
     """About how many bytes move whenever `buffer` gets new rows."""
-    windows = [window for layer in network.layers for window in layer.inputs if window.buffer is buffer]
+    windows = [window for _, window in network.readers[buffer]]
     return 0 if buffer in whole else max([0, *(window.span - window.step for window in windows if window.step)])
 
 

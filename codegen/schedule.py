@@ -18,6 +18,8 @@ STEP_CYCLES = 30
 """To read a step from the table and call its function."""
 MOVE_CYCLES_A_BYTE = 0.95
 FILL_CYCLES_A_BYTE = 0.6
+MAX_FUSED_LAYERS = 150
+"""Bounds the depth of the scheduler's recursion."""
 
 
 @dataclass(eq=False)
@@ -88,6 +90,19 @@ def schedule(network: Network, blocks: Mapping[Layer, int], whole: frozenset[Buf
     return _Scheduler(network, blocks, whole).run()
 
 
+def _always_whole(network: Network) -> set[Buffer]:
+    whole = {*network.outputs, *(network.readers.keys() - network.writers.keys())}
+    fused: dict[Buffer, int] = {}
+    for buffer, layer in network.writers.items():
+        depth = 1 + max((fused.get(window.buffer, 0) for window in layer.inputs), default=0)
+        read_at_once = any(w.start <= 0 and w.end(0) >= buffer.size for _, w in network.readers[buffer])
+        if layer.accumulates or read_at_once or depth > MAX_FUSED_LAYERS:
+            whole.add(buffer)
+        else:
+            fused[buffer] = depth
+    return whole
+
+
 class _Stream:
     """The part of one buffer that is in memory."""
 
@@ -115,25 +130,14 @@ class _Scheduler:
         self.network, self.blocks = network, blocks
         self.steps: list[Step] = []
         self.done = {layer: layer.used_rows.start for layer in network.layers}
-        self.writer = {layer.output.buffer: layer for layer in network.layers}
-        readers: dict[Buffer, list[tuple[Layer, Window]]] = {buffer: [] for buffer in (*network.inputs, *self.writer)}
-        for layer in network.layers:
-            for window in layer.inputs:
-                readers.get(window.buffer, []).append((layer, window))
+        self.writer = network.writers
+        whole |= _always_whole(network)
         begins = {buffer: layer.output.begin(self.done[layer]) for buffer, layer in self.writer.items()}
         self.streams = {
-            buffer: _Stream(buffer, found, buffer in whole or self._must_be_whole(buffer, found), begins.get(buffer, 0))
-            for buffer, found in readers.items()
+            buffer: _Stream(buffer, readers, buffer in whole, begins.get(buffer, 0))
+            for buffer, readers in network.readers.items()
         }
         self.segments = [stream.segment for stream in self.streams.values()]
-
-    def _must_be_whole(self, buffer: Buffer, readers: Sequence[tuple[Layer, Window]]) -> bool:
-        return (
-            buffer in self.network.outputs
-            or buffer not in self.writer
-            or self.writer[buffer].accumulates
-            or any(window.start <= 0 and window.end(0) >= buffer.size for _, window in readers)
-        )
 
     def run(self) -> Schedule:
         given = [self.streams[buffer] for buffer in self.network.inputs if buffer not in self.writer]

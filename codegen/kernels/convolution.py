@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from drivewatch.codegen.kernels.geometry import Geometry
-from drivewatch.codegen.kernels.multiply import DIRECT_TILE, WIDE_TILE, Product, multiply, pack, word_order
+from drivewatch.codegen.kernels.multiply import DIRECT_TILE, WIDE_TILE, Product, multiply, pack, pairable, word_order
 from drivewatch.codegen.kernels.requantize import Filters, Requantizer, requantizer
 from drivewatch.codegen.kernels.routine import Routine
 from drivewatch.codegen.kernels.widen import Gather, widen
@@ -37,8 +37,11 @@ def convolution(
 ) -> Layer:
     """The faster of the two kernels."""
     channels = len(filters.weights)
-    chosen = requantizer(filters, dsp, odd=np.arange(channels) % (channels // groups) % 2 == 1)
-    product = Product(filters.weights.shape[1], channels // groups, 0, channels, direct=False, tile=WIDE_TILE)
+    odd = np.arange(channels) % (channels // groups) % 2 == 1
+    paired = pairable(filters.weights, odd)
+    chosen = requantizer(filters, dsp, odd & paired)
+    paired &= chosen.form != "portable"
+    product = Product(filters.weights.shape[1], channels // groups, 0, channels, False, WIDE_TILE, paired)
     rows = geometry.rows.outputs
 
     def layer(**fields: object) -> Layer:
@@ -78,8 +81,8 @@ def _contiguous_step(geometry: Geometry, groups: int) -> int | None:
 
 
 def _why(product: Product, chosen: Requantizer, pixels: int) -> str:
-    layout = "two weights a halfword" if chosen.paired else "a weight a byte"
-    return f"{min(product.tile, product.channels)} channels by {pixels} pixel(s), {layout}, {chosen.form} rounding"
+    layout = "two weights a halfword" if product.paired else "a weight a byte"
+    return f"{min(product.tile, product.channels)}x{pixels} tiles, {layout}, {chosen.form} form"
 
 
 def _direct(
@@ -89,7 +92,7 @@ def _direct(
     packed = pack(product, filters.weights[:, word_order(product.inputs)], chosen)
     return layer(
         kernel="direct product",
-        why=f"windows are contiguous and widening would not pay; {_why(product, chosen, 1)}",
+        why=f"widening would not pay; {_why(product, chosen, 1)}",
         template="direct",
         values={"multiply": routine, "columns": columns, "filters": packed},
         cycles=lambda rows: routine.cycles(rows * columns),
@@ -133,7 +136,7 @@ def _widened(
 
     return layer(
         kernel="widened product",
-        why=f"pixels share their filters' loads; {_why(product, chosen, 2 if double else 1)}",
+        why=f"pixels share weights; {_why(product, chosen, 2 if double else 1)}",
         template="convolution",
         values={
             "geometry": geometry,

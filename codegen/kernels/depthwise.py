@@ -44,7 +44,7 @@ class Sweep:
 
     def words(self, taps: int) -> list[tuple[int, ...]]:
         """The taps in each word of a line's weights."""
-        pairs = [(tap, tap + 1) for tap in range(0, taps - 1, 1 if self.staggered else 2)]
+        pairs: list[tuple[int, ...]] = [(tap, tap + 1) for tap in range(0, taps - 1, 1 if self.staggered else 2)]
         return pairs if pairs and pairs[-1][1] == taps - 1 else [*pairs, (taps - 1,)]
 
     @property
@@ -86,7 +86,7 @@ def depthwise(name: str, source: Buffer, target: Buffer, geometry: Geometry, fil
         inputs=(geometry.window(source),),
         output=Window.rows_of(target, rows.outputs),
         kernel="depthwise",
-        why=f"each filter reads one channel; tiles along {'time' if in_time else 'rows'}, {chosen.form} rounding",
+        why=f"each filter reads one channel; tiles along {'time' if in_time else 'rows'}, {chosen.form} form",
         template="depthwise_layer",
         values={"routine": routine, "tile": tile, "filters": _pack(sweep, filters, chosen)},
         cycles=partial(cycles, tile=tile),

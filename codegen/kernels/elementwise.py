@@ -44,9 +44,9 @@ def binary(op: Binary, sources: tuple[Buffer, ...], target: Buffer, dsp: bool) -
     axis = row_axis(shape)
     shapes = [(1,) * (len(shape) - len(tensor.shape)) + tensor.shape for tensor in (*op.inputs, op.output)]
     steps = [strides(operand) for operand in shapes]
-    *inputs, output = (
+    inputs = tuple(
         Window(buffer, step[axis], math.prod(operand[axis + 1 :]))
-        for buffer, operand, step in zip((*sources, target), shapes, steps, strict=True)
+        for buffer, operand, step in zip(sources, shapes, steps, strict=False)
     )
     *outer, inner = nest(shape[axis + 1 :], *(step[axis + 1 :] for step in steps))
     # The routine runs the innermost two loops. The outermost of all counts rows.
@@ -65,7 +65,7 @@ def binary(op: Binary, sources: tuple[Buffer, ...], target: Buffer, dsp: bool) -
     return Layer(
         name=op.name,
         rows=shape[axis],
-        inputs=tuple(inputs),
+        inputs=inputs,
         output=Window.rows_of(target, shape[axis]),
         kernel=op.kind,
         why="element by element" + (", with broadcasting" if shapes[0] != shapes[1] else ""),

@@ -2,7 +2,8 @@
 
 A word of weights holds two inputs of two channels. Where the layer is paired, each halfword is
 `even + 256 * odd`: SMLAD on the word as it is sums both channels at once, and SMLAD after one SXTB16 sums
-the even one alone. That takes half the widening that the plain layout does.
+the even one alone. That takes half the widening that the plain layout does, and leaves the odd sum 24 bits.
+Where it may need more, it is set aside on the stack after each stretch of inputs that cannot.
 """
 
 from __future__ import annotations
@@ -20,9 +21,13 @@ from drivewatch.codegen.kernels.thumb import REGISTERS, Assembler, Assembly, Poi
 
 WIDE_TILE, DIRECT_TILE = 4, 8
 """Channels at a time."""
-WIDE_COPIES, DIRECT_COPIES = 16, 8
-"""Of a step, in a loop that must fit the flash cache."""
-C_CYCLES_A_MAC, C_CYCLES_AN_OUTPUT = 3.2, 28
+WIDE_COPIES, SHORTER_WIDE_COPIES, DIRECT_COPIES = 16, 12, 8
+"""Of a step, in a loop that must fit the flash cache. Longer steps or a longer finish leave room for fewer."""
+SHORT_LOAD_BYTES = 128
+"""The reach of a 16-bit load instruction."""
+STRETCH_INPUTS = 480
+"""Up to 511 products sum to less than 2**23. This many fill whole turns of both loops."""
+C_CYCLES_A_MAC, C_CYCLES_AN_OUTPUT = 3.8, 28
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Product:
     direct: bool
     """The inputs are int8 as they lie in the tensor, and not widened to an even number of int16."""
     tile: int
+    paired: bool
 
     @property
     def tiles(self) -> list[tuple[int, int]]:
@@ -46,6 +52,11 @@ class Product:
     def words(self) -> int:
         """The length of the packed filters."""
         return 3 * self.channels + -(-self.channels // 2) * -(-self.inputs // 2)
+
+
+def pairable(weights: NDArray[np.int8], odd: NDArray[np.bool_]) -> bool:
+    """A halfword has no room for -128 * 256 plus a negative number."""
+    return not ((weights == -128) & (np.roll(weights, 1, axis=0) < 0))[odd].any()
 
 
 def word_order(count: int) -> list[int]:
@@ -63,7 +74,7 @@ def pack(product: Product, weights: NDArray[np.int8], requantizer: Requantizer) 
             tile = weights[channels].astype(np.int64)
             tile = np.pad(tile, [(0, length % 2) for length in tile.shape])
             even, odd = tile[0::2], tile[1::2]
-            halves = ((even if requantizer.paired else even & 0xFF) + 256 * odd) & 0xFFFF
+            halves = ((even if product.paired else even & 0xFF) + 256 * odd) & 0xFFFF
             words = halves[:, 0::2] | halves[:, 1::2] << 16
             stream += [requantizer.bias[channels], words.T.ravel(), requantizer.operands[channels].ravel()]
     return np.concatenate(stream)
@@ -89,6 +100,8 @@ class _Writer:
         """By channel and pixel."""
         self.addend: dict[str, str] = {}
         """Where a sum that has not begun finds its bias."""
+        outgrows = product.paired and not requantizer.paired and product.channels > 1
+        self.aside = [self.asm.slot() for _ in range(product.tile * pixels // 2 * outgrows)]
 
     def write(self) -> Assembly:
         asm, product = self.asm, self.product
@@ -108,18 +121,54 @@ class _Writer:
         registers = REGISTERS[-width * self.pixels :]
         asm.reserve("r0", "r1", *registers)
         self.sums = [registers[channel::width] for channel in range(width)]
-        steps, copies = (product.inputs // 4, DIRECT_COPIES) if product.direct else (product.inputs // 2, WIDE_COPIES)
+        if product.direct:
+            steps, copies = product.inputs // 4, DIRECT_COPIES - (not product.paired) * 2
+            if steps <= copies:  # Without a loop of their own, the steps share the cache with the finish.
+                copies -= 3
+        else:
+            short = product.paired and self.requantizer.form == "fitted"
+            steps, copies = product.inputs // 2, WIDE_COPIES if short else SHORTER_WIDE_COPIES
+        step = self._direct_step if product.direct else self._wide_step
         for sums in self.sums:
             asm.take(self.filters, to=sums[-1])
         self.addend = {first: sums[-1] for sums in self.sums for first in sums[:-1]}
-        if steps > copies:
+        if steps > copies or self.aside:
             for first in list(self.addend):
                 asm.op("mov {r}, {0}", self.addend.pop(first), to=first)
-        asm.repeat(steps, self._direct_step if product.direct else self._wide_step, copies)
+        stretch_steps = STRETCH_INPUTS // (4 if product.direct else 2)
+        stretches = max(steps - 1, 0) // stretch_steps if self.aside else 0
+
+        def stretch() -> None:
+            asm.repeat(stretch_steps, step, copies)
+            self._separate()
+            self._set_aside()
+
+        if steps > copies:
+            asm.settle(self.filters)
+        self._set_aside()
+        asm.repeat(stretches, stretch)
+        asm.repeat(steps - stretches * stretch_steps, step, copies)
         if product.direct:
             self._direct_tail()
+        self._separate()
         self.x.advance(-steps * 4)
         self._finish()
+
+    def _pairs(self) -> list[tuple[str, str]]:
+        """Each even channel's sums, with the odd channel's that include them."""
+        neighbours = zip(self.sums[0::2], self.sums[1::2], strict=False)
+        return [pair for even, odd in neighbours for pair in zip(even, odd, strict=True) if self.product.paired]
+
+    def _set_aside(self) -> None:
+        for (even, odd), slot in zip(self._pairs(), self.aside, strict=False):
+            self.asm.store("str", odd, slot)
+            self.asm.op("mov {r}, {0}", even, to=odd)
+
+    def _separate(self) -> None:
+        for even, odd in self._pairs():
+            self.asm.op("sub {r}, {0}, {1}", odd, even, to=odd)
+        for (_, odd), slot in zip(self._pairs(), self.aside, strict=False):
+            self.asm.op("add {r}, {0}, {1}, asr #8", self.asm.load("ldr", slot), odd, to=odd)
 
     def _wide_step(self) -> None:
         self._accumulate(
@@ -128,6 +177,8 @@ class _Writer:
         self.x.advance(4)
 
     def _direct_step(self) -> None:
+        if self.filters.ahead + 4 * len(self.sums) > SHORT_LOAD_BYTES:
+            self.asm.settle(self.filters)
         word = self.asm.take(self.x)
         self._accumulate([self.asm.op("sxtb16 {r}, {0}", word)])
         self._accumulate([self.asm.op("sxtb16 {r}, {0}, ror #8", word)])
@@ -142,7 +193,7 @@ class _Writer:
 
     def _accumulate(self, pairs: list[Register]) -> None:
         """Add two inputs of each pixel to all sums."""
-        asm, paired = self.asm, self.requantizer.paired
+        asm, paired = self.asm, self.product.paired
 
         def add(sums: Sequence[str], weights: Register) -> None:
             for total, pair in zip(sums, pairs, strict=True):
@@ -157,10 +208,6 @@ class _Writer:
 
     def _finish(self) -> None:
         asm = self.asm
-        if self.requantizer.paired:
-            for even, odd in zip(self.sums[0::2], self.sums[1::2], strict=False):
-                for neighbour, total in zip(even, odd, strict=True):
-                    asm.op("sub {r}, {0}, {1}", total, neighbour, to=total)
         out = Pointer(asm.load("ldr", self.out))
         for channel, sums in enumerate(self.sums):
             offsets = [(total, pixel * self.product.output_step) for pixel, total in enumerate(sums)]

@@ -147,9 +147,7 @@ def requantizer(filters: Filters, dsp: bool, odd: NDArray[np.bool_] | None = Non
 
     unpaired = np.zeros(len(shift), bool)
     odd = unpaired if odd is None else odd
-    # A halfword has no room for -128 * 256 plus a negative number.
-    representable = not ((filters.weights[odd] == -128) & (np.roll(filters.weights, 1, axis=0)[odd] < 0)).any()
-    paired = bool(odd.any() and representable and (largest[odd] <= PAIRED_LIMIT).all())
+    paired = bool(odd.any() and (largest[odd] <= PAIRED_LIMIT).all())
     odd = odd if paired else unpaired
     if fit := _fit(filters, odd):
         bias, operands = fit

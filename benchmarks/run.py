@@ -1,0 +1,105 @@
+"""The compiler's figures, on the yardstick's modelled Cortex-M4. See docs/benchmarks.md.
+
+    python benchmarks/run.py                  the seven models beside the peer, against the targets
+    python benchmarks/run.py --models FOLDER  any .tflite files, beside CMSIS-NN from CMSIS_NN_PATH
+
+The exit status is 1 if an output differs from TFLite Micro's or a target is missed.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import geometric_mean
+
+YARDSTICK = Path(__file__).resolve().parents[2] / "shared/yardstick"
+EACH_TARGET = {"cycles": 2.0, "ram": 1.4, "flash": 1.0}
+MEAN_TARGET = {"cycles": 2.4, "ram": 2.5}
+OTHERS_EACH_TARGET, OTHERS_MEAN_TARGET = {"cycles": 1.5}, {"cycles": 2.0, "ram": 2.0}
+STREAMED_RAM_TARGET = {"mtnet112": 31_000, "mtnet224": 57_000}
+COMPILE_TARGET_S = 5
+
+Figures = dict[str, float]
+
+
+def measure(model: Path, options: list[str], gcc: list[str]) -> Figures:
+    with tempfile.TemporaryDirectory() as scratch:
+        library, started = Path(scratch, "net"), time.perf_counter()
+        command = [Path(sys.executable).with_name("drivewatch"), "compile", model, "-o", library, *options]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=300)
+        seconds = time.perf_counter() - started
+        command = [sys.executable, "-B", YARDSTICK / "measure.py", model, library, "--", *gcc]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=3600).stdout
+    return json.loads(printed.splitlines()[-1]) | {"compile_s": seconds}
+
+
+def cmsis_nn_figures(model: Path) -> Figures:
+    """With all the RAM that it likes, so that each layer runs whole, as it does in TFLite Micro."""
+    folder = Path(os.environ["CMSIS_NN_PATH"])
+    gcc = [f"-I{folder / 'Include'}", *map(str, sorted(folder.glob("Source/*/arm_*.c")))]
+    return measure(model, ["--kernels", "cmsis-nn", "--ram", str(2**30)], gcc)
+
+
+def table(rows: dict[str, tuple[Figures, Figures]], each: Figures, mean: Figures) -> list[str]:
+    """Print ours beside the peer's, and return the targets that are missed."""
+    print("\n| Model | Modelled cycles | RAM | Flash | Compile |\n|---|--:|--:|--:|--:|")
+    missed, ratios = [], {figure: list[float]() for figure in EACH_TARGET}
+    for name, (ours, peer) in rows.items():
+        for figure, column in ratios.items():
+            column.append(peer[figure] / ours[figure])
+        cells = (f"{ours[figure]:,} ({column[-1]:.2f}x)" for figure, column in ratios.items())
+        print(f"| {name} |", " | ".join(cells), f"| {ours['compile_s']:.1f} s |")
+        missed += [f"{name}: {figure}" for figure, target in each.items() if ratios[figure][-1] < target]
+        missed += [f"{name}: exactness"] * (not ours["exact"])
+        missed += [f"{name}: compile time"] * (ours["compile_s"] >= COMPILE_TARGET_S)
+    means = {figure: geometric_mean(column) for figure, column in ratios.items()}
+    print("| Geometric mean |", " | ".join(f"{value:.2f}x" for value in means.values()), "| |")
+    return missed + [f"mean: {figure}" for figure, target in mean.items() if means[figure] < target]
+
+
+def yardstick(pool: ThreadPoolExecutor) -> list[str]:
+    peers = json.loads((YARDSTICK / "models/peer.json").read_text())
+
+    def rows(names: list[str], *options: str) -> dict[str, tuple[Figures, Figures]]:
+        measured = pool.map(lambda name: measure(YARDSTICK / f"models/{name}.tflite", list(options), []), names)
+        return {" ".join([name, *options]): (ours, peers[name]) for name, ours in zip(names, measured, strict=True)}
+
+    missed = table(rows(list(peers)), EACH_TARGET, MEAN_TARGET)
+    streamed = rows(list(STREAMED_RAM_TARGET), "--stream")
+    limits = zip(streamed.items(), STREAMED_RAM_TARGET.values(), strict=True)
+    return (
+        missed
+        + table(streamed, EACH_TARGET, {})
+        + [f"{n}: ram" for (n, (ours, _)), most in limits if ours["ram"] > most]
+    )
+
+
+def others(pool: ThreadPoolExecutor, folder: Path) -> list[str]:
+    models = sorted(folder.glob("*.tflite"))
+    measured = pool.map(lambda model: (measure(model, [], []), cmsis_nn_figures(model)), models)
+    rows = {model.stem: figures for model, figures in zip(models, measured, strict=True)}
+    return table(rows, OTHERS_EACH_TARGET, OTHERS_MEAN_TARGET)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--models", type=Path)
+    parser.add_argument("--jobs", type=int, default=2)
+    arguments = parser.parse_args()
+    if not YARDSTICK.is_dir():
+        parser.error("the benchmark needs the yardstick in ../shared/yardstick")
+    if arguments.models and "CMSIS_NN_PATH" not in os.environ:
+        parser.error("--models needs CMSIS_NN_PATH")
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        missed = others(pool, arguments.models) if arguments.models else yardstick(pool)
+    print("\nMissed: " + "; ".join(missed) if missed else "\nEvery output is exact and every target is met.")
+    sys.exit(bool(missed))
+
+
+if __name__ == "__main__":
+    main()
