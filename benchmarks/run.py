@@ -1,13 +1,14 @@
 """The compiler's figures, on the yardstick's modelled Cortex-M4. See docs/benchmarks.md.
 
     python benchmarks/run.py                  the seven models beside the peer, against the targets
-    python benchmarks/run.py --models FOLDER  any .tflite files, beside CMSIS-NN from CMSIS_NN_PATH
+    python benchmarks/run.py --models FOLDER  any .tflite files, beside a stand-in that needs CMSIS_NN_PATH
 
 The exit status is 1 if an output differs from TFLite Micro's or a target is missed.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -17,12 +18,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean
 
+from drivewatch.codegen.importers import load_graph
+
 YARDSTICK = Path(__file__).resolve().parents[2] / "shared/yardstick"
 EACH_TARGET = {"cycles": 2.0, "ram": 1.4, "flash": 1.0}
 MEAN_TARGET = {"cycles": 2.4, "ram": 2.5}
 OTHERS_EACH_TARGET, OTHERS_MEAN_TARGET = {"cycles": 1.5}, {"cycles": 2.0, "ram": 2.0}
 STREAMED_RAM_TARGET = {"mtnet112": 31_000, "mtnet224": 57_000}
 COMPILE_TARGET_S = 5
+PEER_LEAST_OVERHEAD_BYTES = 2352
+"""Its RAM beyond whole tensors on `anomaly`, the least of the seven."""
 
 Figures = dict[str, float]
 
@@ -38,11 +43,23 @@ def measure(model: Path, options: list[str], gcc: list[str]) -> Figures:
     return json.loads(printed.splitlines()[-1]) | {"compile_s": seconds}
 
 
-def cmsis_nn_figures(model: Path) -> Figures:
-    """With all the RAM that it likes, so that each layer runs whole, as it does in TFLite Micro."""
+def stand_in(model: Path) -> Figures:
+    """For the peer, which the yardstick has measured on its own models only."""
     folder = Path(os.environ["CMSIS_NN_PATH"])
     gcc = [f"-I{folder / 'Include'}", *map(str, sorted(folder.glob("Source/*/arm_*.c")))]
-    return measure(model, ["--kernels", "cmsis-nn", "--ram", str(2**30)], gcc)
+    figures = measure(model, ["--kernels", "cmsis-nn", "--ram", str(2**30)], gcc)
+    return figures | {"ram": whole_tensor_bytes(model) + PEER_LEAST_OVERHEAD_BYTES, "flash": model.stat().st_size}
+
+
+def whole_tensor_bytes(model: Path) -> int:
+    """The most that is alive at once when each operator runs whole."""
+    graph = load_graph(model)
+    alive, most = set(graph.outputs), 0
+    for op in reversed(graph.ops):
+        alive |= {tensor for tensor in op.inputs if tensor.data is None}
+        most = max(most, sum(math.prod(tensor.shape) for tensor in alive))
+        alive.discard(op.output)
+    return most
 
 
 def table(rows: dict[str, tuple[Figures, Figures]], each: Figures, mean: Figures) -> list[str]:
@@ -81,7 +98,7 @@ def yardstick(pool: ThreadPoolExecutor) -> list[str]:
 
 def others(pool: ThreadPoolExecutor, folder: Path) -> list[str]:
     models = sorted(folder.glob("*.tflite"))
-    measured = pool.map(lambda model: (measure(model, [], []), cmsis_nn_figures(model)), models)
+    measured = pool.map(lambda model: (measure(model, [], []), stand_in(model)), models)
     rows = {model.stem: figures for model, figures in zip(models, measured, strict=True)}
     return table(rows, OTHERS_EACH_TARGET, OTHERS_MEAN_TARGET)
 

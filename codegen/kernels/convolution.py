@@ -17,6 +17,8 @@ from drivewatch.codegen.layers import Buffer, Layer, Window, round_up
 
 BATCH_CYCLES, BATCH_BYTES = 4000, 512
 """Pixels are widened in batches, which grow until they outweigh their calls or reach this size."""
+SCRATCH_PRICE = 1.07
+"""Widening needs memory, so it must be this much faster."""
 RUN_CYCLES = 25
 """The C around each call."""
 
@@ -58,7 +60,7 @@ def convolution(
     if step := _contiguous_step(geometry, groups):
         product = replace(product, direct=True, pixel_step=step, tile=DIRECT_TILE if dsp else WIDE_TILE)
         candidates.insert(0, _direct(layer, geometry, filters, product, chosen))
-    return min(candidates, key=lambda candidate: candidate.cycles(rows))
+    return min(candidates, key=lambda each: each.cycles(rows) * (SCRATCH_PRICE if each.scratch_bytes else 1))
 
 
 def _pixel_step(geometry: Geometry) -> int | None:
