@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from drivewatch.codegen.graph import Graph, Op, Reshape, Tensor
 from drivewatch.codegen.interpreter import evaluate
 from drivewatch.codegen.shapes import Shape, output_shape, require
-from drivewatch.codegen.verifier import verify_op
+from drivewatch.codegen.verifier import MAX_TOTAL_VALUES, verify_op
 
 Quantization = tuple[float, int]
 """A scale and a zero point."""
@@ -44,6 +44,7 @@ def constant(name: str, real: ArrayLike, quantization: Quantization | None = Non
 class Builder:
     def __init__(self) -> None:
         self.ops: list[Op] = []
+        self._folded_values = 0
 
     def add(
         self,
@@ -64,6 +65,8 @@ class Builder:
         verify_op(op)
         constants = [tensor.data[np.newaxis] for tensor in inputs if tensor.data is not None]
         if len(constants) == len(inputs):
+            self._folded_values += math.prod(op.output.shape)
+            require(self._folded_values <= MAX_TOTAL_VALUES, f"the constants come to over {MAX_TOTAL_VALUES:,} values")
             return replace(op.output, data=evaluate(op, constants).reshape(op.output.shape))
         self.ops.append(op)
         return op.output

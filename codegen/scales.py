@@ -5,6 +5,7 @@ releases rounded some to float32 first, which changes the last bits of a multipl
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,7 @@ class FixedPointInput(NamedTuple):
     radius: int
 
 
+@lru_cache(1 << 16)
 def quantize_multiplier(real: float) -> Multiplier:
     """The nearest multiplier whose value is from 2**30 to 2**31 - 1 in size, or zero if `real` is below 2**-32."""
     fraction, shift = math.frexp(real)

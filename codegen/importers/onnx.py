@@ -72,6 +72,7 @@ def _is_quantized(model: Model) -> bool:
     return any(node.kind in lookahead.QUANTIZERS for node in model.nodes)
 
 
+@np.errstate(all="ignore")  # What is not finite is refused where it is used.
 def _convert(model: Model, problems: Problems, rehearsal: bool) -> Graph:
     converter, inputs = Converter(model, rehearsal), []
     for name in model.inputs:
@@ -82,7 +83,7 @@ def _convert(model: Model, problems: Problems, rehearsal: bool) -> Graph:
             converter.views[name] = View.plain(inputs[-1])
     converter.stand_in_for_missing(model.inputs)
     for node in model.nodes:
-        with problems.of_layer(node.name, node.kind), np.errstate(all="ignore"):
+        with problems.of_layer(node.name, node.kind):
             convert(converter, node)
         converter.stand_in_for_missing(node.outputs)
     problems.raise_any()

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -175,7 +175,7 @@ class _Parser:
                 for name, value in zip(node.outputs, values, strict=True):
                     self._set_constant(name, np.asarray(value))
             else:
-                model.nodes.append(node)
+                model.nodes.append(self._with_explicit_padding(node))
 
     def _node(self, proto: onnx.NodeProto) -> Node:
         name = _name(proto)
@@ -222,6 +222,18 @@ class _Parser:
             known = tensor.HasField("shape") and all(each.HasField("dim_value") for each in tensor.shape.dim)
             support(known, "the shape of its output is not known at compile time")
             self._set_type(name, tensor.elem_type, tuple(each.dim_value for each in tensor.shape.dim))
+
+    def _with_explicit_padding(self, node: Node) -> Node:
+        """onnxruntime cannot run automatic padding with a dilation, and so could not calibrate it."""
+        attributes, shapes = dict(node.attributes), self.model.shapes
+        if (mode := attributes.pop("auto_pad", None)) not in (b"SAME_UPPER", b"SAME_LOWER"):
+            return node
+        kernel = np.array(attributes.get("kernel_shape") or shapes[node.inputs[1]][2:])
+        strides, dilations = attributes.get("strides", 1), attributes.get("dilations", 1)
+        reach = (np.array(shapes[node.outputs[0]][2:]) - 1) * strides + (kernel - 1) * dilations + 1
+        total = np.maximum(reach - shapes[node.inputs[0]][2:], 0)
+        before = (total + (mode == b"SAME_LOWER")) // 2
+        return replace(node, attributes=attributes | {"pads": [*before.tolist(), *(total - before).tolist()]})
 
     def _fold(self, node: Node) -> list[NDArray]:
         """The node's outputs, or none if its kind is not one that constants go through."""

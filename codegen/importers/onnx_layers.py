@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from drivewatch.codegen import shapes
 from drivewatch.codegen.graph import Conv, Dense, Pad, Pair, Pool, Tensor, Weighted
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx_converter import Converter
 from drivewatch.codegen.importers.onnx_file import Node
 from drivewatch.codegen.importers.onnx_views import View, arranged, channels_last
 from drivewatch.codegen.importers.problems import UnsupportedError, support
+from drivewatch.codegen.shapes import require
 
 _LARGEST_BIAS = 2**30
 """Leaves half of the accumulator to the products."""
@@ -37,10 +37,9 @@ def conv(converter: Converter, node: Node) -> dict[str, View]:
 
     weights, steps = model.parameter(node, 1), model.steps.get(node.inputs[1])
     linear = _Linear(arrange(weights), model.parameter(node, 2, default=0), None if steps is None else arrange(steps))
-    dilation = _pair(node, "dilations", 1)
-    fields = _window(node, image, shapes.kernel_span(linear.weights.shape[1:3], dilation))
+    fields = {"stride": _pair(node, "strides"), "dilation": _pair(node, "dilations"), "padding": _padding(node)}
     groups = node.attributes.get("group", 1)
-    name, tensor = _weighted(converter, Conv, node, image, linear, dilation=dilation, groups=groups, **fields)
+    name, tensor = _weighted(converter, Conv, node, image, linear, groups=groups, **fields)
     return {name: _from_image(converter, tensor, view)}
 
 
@@ -78,10 +77,9 @@ def dense(converter: Converter, node: Node) -> dict[str, View]:
 
 def pool(converter: Converter, node: Node) -> View:
     view, name = converter.view(node.inputs[0]), node.outputs[0]
-    support(_pair(node, "dilations", 1) == (1, 1), "a pool's dilation is not supported")
-    image, window = _image(converter, view), _pair(node, "kernel_shape", 1)
-    fields = _window(node, image, window)
-    padding, stride = fields["padding"], fields["stride"]
+    support(_pair(node, "dilations") == (1, 1), "a pool's dilation is not supported")
+    image, window = _image(converter, view), _pair(node, "kernel_shape")
+    padding, stride = _padding(node), _pair(node, "strides")
     if node.attributes.get("count_include_pad") and np.any(padding):
         around = ((0, 0), *padding, (0, 0))
         image = converter.builder.add(Pad, f"{name}/padded", image, padding=around, value=image.zero_point)
@@ -109,19 +107,14 @@ def _from_image(converter: Converter, image: Tensor, like: View) -> View:
     return View(tensor, channels_last(rank))
 
 
-def _pair(node: Node, attribute: str, default: int) -> Pair:
-    values = [*node.attributes.get(attribute, []), default, default]
+def _pair(node: Node, attribute: str) -> Pair:
+    values = [*node.attributes.get(attribute, []), 1, 1]
     return values[0], values[1]
 
 
-def _window(node: Node, image: Tensor, span: Pair) -> dict[str, Any]:
-    stride, mode = _pair(node, "strides", 1), node.attributes.get("auto_pad", b"NOTSET")
-    if mode in (b"SAME_UPPER", b"SAME_LOWER"):
-        same = shapes.same_padding(image.shape, span, stride)
-        return {"stride": stride, "padding": same if mode == b"SAME_UPPER" else tuple(pair[::-1] for pair in same)}
+def _padding(node: Node) -> tuple[Pair, ...]:
     pads = node.attributes.get("pads", [])
-    pairs = [*zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True), (0, 0), (0, 0)]
-    return {"stride": stride, "padding": tuple(pairs[:2])}
+    return (*zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True), (0, 0), (0, 0))[:2]
 
 
 def _weighted(
@@ -134,7 +127,7 @@ def _weighted(
     for follower, gain, offset in lookahead.affine_followers(converter.model, node):
         rows, steps, bias = rows * gain[:, np.newaxis], steps * np.abs(gain), bias * gain + offset
         name = converter.fuse(follower)
-    shapes.require(np.isfinite(rows).all() and np.isfinite(bias).all(), "its weights or biases are not all finite")
+    require(np.isfinite(rows).all() and np.isfinite(bias).all(), "its weights or biases are not all finite")
     # A channel whose weights are all but zero needs a coarser scale for its bias to fit.
     steps = np.maximum(steps, np.abs(bias) / (source.scale * _LARGEST_BIAS))
     steps = np.maximum(steps, np.finfo(np.float32).tiny).astype(np.float32)

@@ -144,6 +144,7 @@ def feeds_only_dense(model: Model, name: str) -> bool:
     return all(
         node
         and node.kind in ("Gemm", "MatMul")
+        and not node.attributes.get("transA")
         and all(each in model.constants for each in node.inputs[1:] if each)
         and model.shapes.get(node.inputs[0], (0,))[0] == rows
         for node in ends

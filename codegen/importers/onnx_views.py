@@ -45,6 +45,9 @@ def arranged(builder: Builder, view: View, order: Sequence[int] | None = None) -
     permutation = tuple(view.order.index(axis) for axis in (sorted(view.order) if order is None else order))
     if list(permutation) == sorted(permutation):
         return view.tensor
+    for op in builder.ops:
+        if isinstance(op, Transpose) and op.inputs[0] is view.tensor and op.permutation == permutation:
+            return op.output
     return builder.add(Transpose, f"{view.tensor.name}/transposed", view.tensor, permutation=permutation)
 
 

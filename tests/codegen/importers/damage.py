@@ -1,5 +1,24 @@
 import numpy as np
 
+from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.importers import load_graph
+from drivewatch.codegen.interpreter import run
+from tests.codegen.graphs import random_inputs
+
+
+def assert_damage_is_refused_or_harmless(data, path):
+    """Any other exception fails the test. Damage to a weight or a name goes unnoticed, and the model must then run."""
+    refused = 0
+    for copy in damaged_copies(data, 200):
+        path.write_bytes(copy)
+        try:
+            graph = load_graph(path)
+        except InputError:
+            refused += 1
+        else:
+            run(graph, random_inputs(graph, examples=1))
+    assert refused > 40
+
 
 def damaged_copies(data, count, seed=0):
     """The file cut short, and with a few bytes changed."""

@@ -3,7 +3,6 @@ from functools import cache
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from onnxruntime import quantization
@@ -18,7 +17,8 @@ from drivewatch.codegen.importers.onnx import read_onnx
 from drivewatch.codegen.interpreter import run
 from tests.codegen.graphs import random_inputs
 from tests.codegen.importers import torch_models
-from tests.codegen.importers.damage import damaged_copies
+from tests.codegen.importers.damage import assert_damage_is_refused_or_harmless
+from tests.codegen.importers.onnx_oracle import onnxruntime_session
 from tests.codegen.importers.torch_models import MODELS, Net, export
 from tests.codegen.oracle import assert_interpreter_equals_micro
 
@@ -47,9 +47,7 @@ def feeds(examples):
 
 def assert_near_onnxruntime(graph, model, examples, worst=10, mean=1.5):
     """In steps of each output. A wrong order of channels or of columns is tens of steps off in the mean."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnxruntime_session(model)
     expected = map(np.stack, zip(*(session.run(None, feed) for feed in feeds(examples)), strict=True))
     inputs = [np.rint(examples[t.name][:, np.newaxis] / t.scale + t.zero_point).clip(-128, 127) for t in graph.inputs]
     outputs = run(graph, [array.astype(np.int8) for array in inputs])
@@ -108,6 +106,18 @@ def test_model_that_pytorch_quantized(make):
 )
 def test_layout_normalization_and_clamps_cost_no_layers(make, kinds, exporter):
     assert " ".join(type(op).__name__ for op in calibrated(make, exporter).ops) == kinds
+
+
+def test_an_input_is_transposed_once():
+    def make():
+        return Net(lambda m, x: (x + m[0](x)).mean((2, 3)), nn.Conv2d(3, 3, 3, padding=1)), [(3, 4, 5)]
+
+    assert [type(op).__name__ for op in calibrated(make).ops] == ["Transpose", "Conv", "Binary", "Reduce"]
+
+
+def test_same_padding_with_a_dilation_calibrates():
+    graph = calibrated(lambda: (nn.Conv2d(2, 2, (2, 3), padding="same", dilation=(3, 2)), [(2, 5, 6)]))
+    assert [op.padding for op in graph.ops if isinstance(op, Conv)] == [((1, 2), (2, 2))]
 
 
 def test_causal_padding_ends_up_in_the_convolutions():
@@ -218,13 +228,4 @@ def test_weights_in_a_second_file(tmp_path):
 @pytest.mark.parametrize("make", [torch_models.causal_tcn, torch_models.rearrangements])
 def test_a_damaged_file_is_refused_or_runs(tmp_path, make):
     model, examples = exported(make)
-    path, refused = tmp_path / "model.onnx", 0
-    for data in damaged_copies(quantize_onnx(model, [examples]).SerializeToString(), 200):
-        path.write_bytes(data)
-        try:
-            graph = load_graph(path)
-        except InputError:
-            refused += 1
-        else:
-            run(graph, random_inputs(graph, examples=1))
-    assert refused > 40
+    assert_damage_is_refused_or_harmless(quantize_onnx(model, [examples]).SerializeToString(), tmp_path / "model.onnx")

@@ -12,7 +12,7 @@ from drivewatch.codegen.importers.tflite import read_tflite
 from drivewatch.codegen.interpreter import run
 from drivewatch.codegen.tflite_writer import write_tflite
 from tests.codegen.graphs import Sketch, random_inputs
-from tests.codegen.importers.damage import damaged_copies
+from tests.codegen.importers.damage import assert_damage_is_refused_or_harmless
 from tests.codegen.oracle import assert_interpreter_equals_micro, run_micro
 
 CONVERTED = Path(__file__).parent / "converted"
@@ -92,16 +92,8 @@ def test_a_relu6_that_changes_the_scale_draws_a_warning(caplog):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["dilated_2d_open_batch", "classifier_open_batch", "rearrangements", "two_by_two"])
-def test_a_damaged_file_is_refused_or_runs(name):
-    refused = 0
-    for data in damaged_copies((CONVERTED / f"{name}.tflite").read_bytes(), 200):
-        try:
-            graph = read_tflite(data)
-        except InputError:
-            refused += 1
-        else:
-            run(graph, random_inputs(graph, examples=1))
-    assert refused > 40
+def test_a_damaged_file_is_refused_or_runs(tmp_path, name):
+    assert_damage_is_refused_or_harmless((CONVERTED / f"{name}.tflite").read_bytes(), tmp_path / "model.tflite")
 
 
 @pytest.mark.parametrize(

@@ -43,17 +43,20 @@ def test_tables_equal_micro_over_the_range_of_scales(kind):
         sketch = Sketch(rng)
         x = sketch.input(1, 256, scale=before)
         quantization = scales.FIXED_OUTPUTS.get(kind, (float(np.float32(after)), int(rng.integers(-128, 128))))
-        graph = sketch.graph(sketch.add(Unary, x, kind=kind, alpha=0.3, quantization=quantization))
+        graph = sketch.graph(
+            sketch.add(Unary, x, kind=kind, alpha=float(rng.choice([0.01, 0.5, 0.75])), quantization=quantization)
+        )
         assert_interpreter_equals_micro(graph, [ALL_VALUES])
         assert np.array_equal(interpreter.unary_table(graph.ops[0]), interpreter.run(graph, [ALL_VALUES])[0].ravel())
 
 
 @pytest.mark.parametrize("kind", ["add", "sub", "mul"])
 def test_arithmetic_equals_micro_on_all_pairs(kind):
-    for first, second, result in np.random.default_rng(0).choice(ROUND_SCALES, (12, 3)).tolist():
+    for first, second, result in np.random.default_rng(0).choice(ROUND_SCALES, (24, 3)).tolist():
         sketch = Sketch()
         a, b = sketch.input(1, 256, scale=first), sketch.input(256, 1, scale=second)
-        graph = sketch.graph(sketch.add(Binary, a, b, kind=kind, quantization=(result, -3)))
+        scale = float(np.float32(result / 100 if kind == "mul" else result))
+        graph = sketch.graph(sketch.add(Binary, a, b, kind=kind, quantization=(scale, -3)))
         assert_interpreter_equals_micro(graph, [ALL_VALUES, ALL_VALUES.reshape(1, 256, 1)])
 
 
