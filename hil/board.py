@@ -45,7 +45,7 @@ def find_board(name: str) -> Board:
     """A shipped board by its name, or any by the path of its .toml file."""
     shipped = {path.stem: path for path in BOARDS.glob("*.toml")}
     path = shipped.get(name, Path(name))
-    if path.suffix != ".toml":
+    if path.suffix.lower() != ".toml":
         raise InputError(f"unknown board {name!r}; choose from {', '.join(sorted(shipped))}, or name a .toml file")
     try:
         board = Board.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")) | {"name": path.stem})

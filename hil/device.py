@@ -40,9 +40,6 @@ class Target(Protocol):
     def program_counter(self) -> int | None:
         """Where the core is now, if this target can tell."""
 
-    def check_health(self) -> None:
-        """Raise FirmwareError if the target has seen something go wrong that the firmware cannot see."""
-
 
 class FirmwareError(CheckError):
     """The firmware has stopped, and answers no more requests."""
@@ -81,7 +78,6 @@ class Device:
                 trace[stage] += values
                 if len(trace[stage]) > most_bytes:
                     raise FirmwareError(f"the firmware makes output without end, past {most_bytes:,} bytes")
-        self.target.check_health()
         return {stage: bytes(values) for stage, values in trace.items()}
 
     def counts(self) -> Counts:

@@ -52,7 +52,7 @@ class Keywords:
 
     @_fatal()
     def send_damaged_frame(self) -> None:
-        self._bench.target.link.send(Frame(0, Kind.HELLO, b"sound").encode().replace(b"sound", b"round"))
+        self._bench.target.link.port.write(Frame(0, Kind.HELLO, b"sound").encode().replace(b"sound", b"round"))
 
     @_fatal()
     def firmware_should_report_damage(self) -> None:

@@ -1,17 +1,14 @@
 """Frames on a serial port, the twin of firmware/app/link.c."""
 
-import os
-import select
 import time
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Protocol
 
 PAYLOAD_BYTES = 1024
 _FLAG, _ESCAPE = b"\x7e", b"\x7d"
 _ATTEMPTS = 8
-_POLL_S = 0.2
 
 
 class Kind(IntEnum):
@@ -52,14 +49,18 @@ def decode(escaped: bytes) -> Frame | None:
     return Frame(body[0], body[1], body[2:-4])
 
 
+class Port(Protocol):
+    def write(self, data: bytes) -> None: ...
+
+    def read(self) -> bytes:
+        """What has come, which may be nothing after a short wait."""
+
+
 class Link:
-    """The host's end, on the file descriptors of a serial port, a pseudo-terminal or two pipes.
+    """The host's end."""
 
-    `check_health` is called while an answer is awaited, and may raise.
-    """
-
-    def __init__(self, reader: int, writer: int, check_health: Callable[[], None] = lambda: None) -> None:
-        self._reader, self._writer, self._check_health = reader, writer, check_health
+    def __init__(self, port: Port) -> None:
+        self.port = port
         self._received = b""
         self._sequence = 0
 
@@ -68,19 +69,11 @@ class Link:
         self._sequence = self._sequence % 255 + 1
         request = Frame(self._sequence, kind, payload).encode()
         for _ in range(_ATTEMPTS):
-            self.send(request)
+            self.port.write(request)
             while (answer := self.receive(timeout_s)) and answer.kind != Kind.DAMAGED:
                 if answer.sequence == self._sequence or answer.kind == Kind.FAULT:
                     return answer
         raise LinkError(f"frames were damaged {_ATTEMPTS} times in a row")
-
-    def send(self, data: bytes) -> None:
-        try:
-            while data:
-                data = data[os.write(self._writer, data) :]
-        except OSError as error:
-            self._check_health()
-            raise LinkError("the port was closed") from error
 
     def receive(self, timeout_s: float) -> Frame | None:
         """The next frame, or None if it is damaged or breaks off."""
@@ -91,19 +84,9 @@ class Link:
                 if pending:
                     return None
                 raise LinkError(f"no answer came in {timeout_s:.0f} s")
-            self._received += self._read()
+            if data := self.port.read():
+                self._received += data
+            else:
+                self.port.write(_FLAG)  # In case the request's last byte was lost. The target ignores a spare one.
         escaped, _, self._received = pending.partition(_FLAG)
         return decode(escaped)
-
-    def _read(self) -> bytes:
-        if not select.select([self._reader], [], [], _POLL_S)[0]:
-            self._check_health()
-            self.send(_FLAG)  # In case the request's last byte was lost. The target ignores a spare one.
-            return b""
-        try:
-            if data := os.read(self._reader, 1 << 16):
-                return data
-        except OSError:
-            pass  # A pseudo-terminal's way of saying that it is closed.
-        self._check_health()
-        raise LinkError("the port was closed")

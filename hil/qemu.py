@@ -1,10 +1,11 @@
 """An image in QEMU, which runs Helium and raises faults that Renode lets pass."""
 
+import select
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from drivewatch.codegen.errors import InputError
@@ -28,16 +29,23 @@ class QemuTarget:
 
     def __init__(self, image: Image, process: subprocess.Popen[bytes], log: Path) -> None:
         assert process.stdin and process.stdout
-        self.image, self._process, self._log = image, process, log
-        self.link = Link(process.stdout.fileno(), process.stdin.fileno(), self.check_health)
+        self.image, self._input, self._output, self._log = image, process.stdin, process.stdout, log
+        self.link = Link(self)
+
+    def write(self, data: bytes) -> None:
+        with suppress(BrokenPipeError):  # The next read tells why.
+            self._input.write(data)
+
+    def read(self) -> bytes:
+        if not select.select([self._output], [], [], 0.2)[0]:
+            return b""
+        if data := self._output.read(1 << 16):
+            return data
+        lines = [line for line in self._log.read_text(errors="replace").splitlines() if "warning:" not in line]
+        raise FirmwareError("QEMU stopped: " + "\n".join(lines[:8]))
 
     def program_counter(self) -> None:
         """QEMU is not asked: when the core locks up, it prints the registers itself and stops."""
-
-    def check_health(self) -> None:
-        lines = [line for line in self._log.read_text(errors="replace").splitlines() if "warning:" not in line]
-        if self._process.poll() is not None or any("fatal" in line for line in lines):
-            raise FirmwareError("QEMU stopped: " + "\n".join(lines[:8]))
 
 
 def require_qemu() -> None:

@@ -69,6 +69,8 @@ def write_build(
     folder: Path, loaded: LoadedModel, options: Options, board: Board, cmsis_nn: Path | None, count: bool
 ) -> dict[str, Any]:
     """Fill an empty folder, and return the footprint."""
+    if options.name in ("board", "subject"):
+        raise InputError(f"the test application's own C names start with {options.name}_; choose another name")
     toolchain = find_toolchain(find_core(board.core))
     library = find_cmsis_nn(cmsis_nn) if options.kernels == "cmsis-nn" else None
     model, (subject, report) = loaded.content, _compile(loaded, options)

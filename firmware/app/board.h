@@ -1,6 +1,6 @@
 /* What the application needs of a board. Each driver in ../boards provides it. */
-#ifndef BOARD_H
-#define BOARD_H
+#ifndef DW_APP_BOARD_H
+#define DW_APP_BOARD_H
 
 #include <stddef.h>
 #include <stdint.h>

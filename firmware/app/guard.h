@@ -1,6 +1,6 @@
 /* A library's memory, filled with garbage and set between two guards. */
-#ifndef GUARD_H
-#define GUARD_H
+#ifndef DW_APP_GUARD_H
+#define DW_APP_GUARD_H
 
 #include <stdint.h>
 

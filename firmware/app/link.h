@@ -3,8 +3,8 @@
  * A frame is a sequence number, a kind, a payload and the CRC-32 of those three, between two flag bytes and with
  * HDLC's escapes. The host asks and the target answers. A request that comes twice is carried out once.
  */
-#ifndef LINK_H
-#define LINK_H
+#ifndef DW_APP_LINK_H
+#define DW_APP_LINK_H
 
 #include <stdint.h>
 

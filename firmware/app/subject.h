@@ -1,6 +1,6 @@
 /* The library under test, as the application sees it. network.c.j2 and monitor.c.j2 provide it. */
-#ifndef SUBJECT_H
-#define SUBJECT_H
+#ifndef DW_APP_SUBJECT_H
+#define DW_APP_SUBJECT_H
 
 #include <stdbool.h>
 #include <stdint.h>

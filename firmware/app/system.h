@@ -1,6 +1,6 @@
 /* The core's own devices: faults, the watchdog, the cycle counter and the stack. */
-#ifndef SYSTEM_H
-#define SYSTEM_H
+#ifndef DW_APP_SYSTEM_H
+#define DW_APP_SYSTEM_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -85,7 +85,8 @@ uint8_t board_read(void)
         __asm volatile("cpsid i" ::: "memory");
         NVIC_ICPR2 = LPUART_IRQ_BIT;
         NVIC_ISER2 = LPUART_IRQ_BIT;
-        __asm volatile("dsb\n wfi" ::: "memory");
+        if (!(LPUART_ISR & ISR_RXNE))
+            __asm volatile("dsb\n wfi" ::: "memory");
         NVIC_ICER2 = LPUART_IRQ_BIT;
         __asm volatile("dsb\n isb\n cpsie i" ::: "memory");
     }

@@ -15,16 +15,20 @@ typedef struct {
 /* The means take the place of the sums. */
 typedef int64_t __attribute__((may_alias)) dw_sum;
 
-/* From 1 to 32768, so that one period's share of a bin fits int32. */
-DW_INLINE uint32_t dw_bin_samples(const dw_average *average, uint32_t bin)
+/* The samples in the next bin: from 1 to 32768, so that one period's share of a bin fits int32.
+ * `spill` starts at 0, and is how far the bin's edge lies past a whole sample, in steps of 1 / bins. */
+DW_INLINE uint32_t dw_next_bin_samples(const dw_average *average, uint32_t *spill)
 {
-    const uint32_t spare = average->period_samples % average->bins;
-    return average->period_samples / average->bins + (bin * spare % average->bins + spare >= average->bins);
+    *spill += average->period_samples % average->bins;
+    if (*spill < average->bins)
+        return average->period_samples / average->bins;
+    *spill -= average->bins;
+    return average->period_samples / average->bins + 1;
 }
 
 #if DW_SIMD
 /* Two samples are one word for each channel. Returns non-zero if any count is clipped. */
-DW_INLINE uint32_t dw_add_two_samples(const dw_average *average, int32_t *sums, const int16_t *samples)
+DW_INLINE uint32_t dw_add_two_samples(const dw_average *average, int32_t *sums, const int16_t **samples)
 {
     /* Raised by max_count, a sound count is an unsigned halfword below 2 * max_count. */
     const uint32_t raise = (uint32_t)average->max_count * 0x10001u, ceiling = 2 * raise - 0x10001u;
@@ -32,7 +36,7 @@ DW_INLINE uint32_t dw_add_two_samples(const dw_average *average, int32_t *sums, 
     dw_pair pairs[DW_MAX_CHANNELS];
     DW_UNROLL
     for (uint32_t word = 0; word < average->channels; word++)
-        pairs[word] = dw_load_pair(samples + 2 * word);
+        pairs[word] = dw_next_pair(samples);
     DW_UNROLL
     for (uint32_t word = 0; word < average->channels; word++) {
         int32_t *lower = &sums[2 * word % average->channels], *upper = &sums[(2 * word + 1) % average->channels];
@@ -44,23 +48,35 @@ DW_INLINE uint32_t dw_add_two_samples(const dw_average *average, int32_t *sums, 
 }
 #endif
 
-/* Adds `count` samples to one bin. Returns non-zero if any count is clipped. */
-DW_INLINE uint32_t dw_add_to_bin(const dw_average *average, dw_sum *bin, const int16_t *samples, uint32_t count)
+/* Returns non-zero if any count is clipped. */
+DW_INLINE uint32_t dw_add_sample(const dw_average *average, int32_t *sums, const int16_t **samples)
 {
-    const int16_t *end = samples + count * average->channels;
+    uint32_t beyond = 0;
+    DW_UNROLL
+    for (uint32_t channel = 0; channel < average->channels; channel++) {
+        const int32_t count = *(*samples)++;
+        sums[channel] += count;
+        /* The top bit is set if the count is at or beyond either end. */
+        beyond |= (uint32_t)(average->max_count - 1 - (count ^ count >> 31));
+    }
+    return beyond >> 31;
+}
+
+/* Adds `count` samples to one bin. Returns non-zero if any count is clipped. */
+DW_INLINE uint32_t dw_add_to_bin(const dw_average *average, dw_sum *bin, const int16_t **samples, uint32_t count)
+{
+    const int16_t *end = *samples + count * average->channels;
     int32_t sums[DW_MAX_CHANNELS] = {0};
     uint32_t clipped = 0;
 #if DW_SIMD
-    for (const int16_t *stop = end - count % 2 * average->channels; samples != stop; samples += 2 * average->channels)
+    if (count % 2)
+        clipped = dw_add_sample(average, sums, samples);
+    while (*samples != end)
         clipped |= dw_add_two_samples(average, sums, samples);
+#else
+    while (*samples != end)
+        clipped |= dw_add_sample(average, sums, samples);
 #endif
-    for (; samples != end; samples += average->channels) {
-        DW_UNROLL
-        for (uint32_t channel = 0; channel < average->channels; channel++) {
-            sums[channel] += samples[channel];
-            clipped |= (uint32_t)(samples[channel] + average->max_count) >= 2 * (uint32_t)average->max_count;
-        }
-    }
     DW_UNROLL
     for (uint32_t channel = 0; channel < average->channels; channel++)
         bin[channel] += sums[channel];
@@ -70,19 +86,20 @@ DW_INLINE uint32_t dw_add_to_bin(const dw_average *average, dw_sum *bin, const i
 DW_INLINE void dw_add_to_bins(const dw_average *average, dw_intake *intake, dw_sum *sums, const int16_t *samples,
                               uint32_t count)
 {
-    uint32_t bin = intake->bin, left = intake->bin_left, clipped = 0;
-    while (count) {
-        if (!left)
-            left = dw_bin_samples(average, ++bin);
+    dw_sum *bin = sums + intake->bin * average->channels;
+    uint32_t left = intake->bin_left;
+    for (;;) {
         const uint32_t run = dw_least(count, left);
-        clipped |= dw_add_to_bin(average, sums + bin * average->channels, samples, run);
-        samples += run * average->channels;
-        count -= run;
-        left -= run;
+        if (dw_add_to_bin(average, bin, &samples, run))
+            intake->clipped = true;
+        if (count <= left)
+            break;
+        count -= left;
+        bin += average->channels;
+        left = dw_next_bin_samples(average, &intake->spill);
     }
-    intake->bin = bin;
-    intake->bin_left = left;
-    intake->clipped |= clipped != 0;
+    intake->bin = (uint32_t)(bin - sums) / average->channels;
+    intake->bin_left = left - count;
 }
 
 DW_INLINE void dw_lose_sync(dw_intake *intake)
@@ -101,8 +118,8 @@ DW_INLINE uint32_t dw_average_push(const dw_average *average, dw_intake *intake,
             return 1;
         }
         intake->started = true;
-        intake->sample = intake->bin = 0;
-        intake->bin_left = dw_bin_samples(average, 0);
+        intake->sample = intake->bin = intake->spill = 0;
+        intake->bin_left = dw_next_bin_samples(average, &intake->spill);
     } else if (!intake->started) {
         return count;
     }
@@ -123,12 +140,13 @@ DW_INLINE uint32_t dw_average_push(const dw_average *average, dw_intake *intake,
     return count;
 }
 
-/* The means of bins `first` to `last`, rounded away from zero. `means` may start where `sums` does. */
+/* The means of bins `first` to `last`, with halves rounded away from zero. `means` may start where `sums` does. */
 DW_INLINE void dw_average_means(const dw_average *average, const dw_sum *sums, uint32_t periods, int32_t *means,
                                 uint32_t first, uint32_t last)
 {
+    uint32_t spill = first * (average->period_samples % average->bins) % average->bins;
     for (uint32_t bin = first; bin < last; bin++) {
-        const uint64_t terms = (uint64_t)dw_bin_samples(average, bin) * periods;
+        const uint64_t terms = (uint64_t)dw_next_bin_samples(average, &spill) * periods;
         for (uint32_t i = bin * average->channels; i < (bin + 1) * average->channels; i++) {
             const int64_t sum = sums[i];
             const uint64_t scaled = ((uint64_t)(sum < 0 ? -sum : sum) << average->fraction_bits) + terms / 2;

@@ -16,22 +16,26 @@
 /* Keeps the compiler from moving memory accesses across. One core sees its own accesses in order. */
 #define DW_BARRIER() __asm__ __volatile__("" ::: "memory")
 
-#ifdef __ARM_FEATURE_SIMD32
+#if defined(__ARM_FEATURE_SIMD32) && defined(__thumb2__)
 #include <arm_acle.h>
 #define DW_SIMD 1
 
 /* Two neighbouring int16 values. */
 typedef int32_t dw_pair;
-typedef int32_t __attribute__((may_alias, aligned(2))) dw_unaligned_pair;
 
-DW_INLINE dw_pair dw_load_pair(const int16_t *values)
+/* Loads in a row take one cycle each after the first, and compilers scatter them. Volatile assembly keeps the order
+ * of the source. The compiler does not see this read, so put DW_BARRIER between it and any write to `values`. */
+DW_INLINE dw_pair dw_next_pair(const int16_t **values)
 {
-    return *(const dw_unaligned_pair *)values;
+    dw_pair pair;
+    __asm__ __volatile__("ldr %0, [%1], #4" : "=&r"(pair), "+r"(*values));
+    return pair;
 }
 
 DW_INLINE int32_t dw_add_products(int32_t sum, dw_pair a, dw_pair b)
 {
-    return __smlad(a, b, sum);
+    __asm__ __volatile__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
 }
 #else
 #define DW_SIMD 0
@@ -40,9 +44,10 @@ typedef struct {
     int32_t first, second;
 } dw_pair;
 
-DW_INLINE dw_pair dw_load_pair(const int16_t *values)
+DW_INLINE dw_pair dw_next_pair(const int16_t **values)
 {
-    const dw_pair pair = {values[0], values[1]};
+    const dw_pair pair = {(*values)[0], (*values)[1]};
+    *values += 2;
     return pair;
 }
 

@@ -73,6 +73,10 @@ DW_INLINE void dw_gather(const dw_morlet *bank, const int16_t *level, uint32_t l
 {
     const int16_t *end = level + length * bank->channels;
     const int16_t *sample = level + (centre + length - 2 * quads % length) % length * bank->channels;
+    if (bank->channels == 1 && 4 * quads <= (uint32_t)(end - sample)) {
+        memcpy(patch, sample, 4 * quads * sizeof *patch);
+        return;
+    }
     for (uint32_t pair = 0; pair < 2 * quads; pair++, patch += 2 * bank->channels) {
         DW_UNROLL
         for (uint32_t half = 0; half < 2; half++) {
@@ -93,24 +97,42 @@ DW_INLINE int32_t dw_magnitude(int32_t real, int32_t imaginary)
     return (flat > steep ? flat : steep) >> 7;
 }
 
+/* Four taps on every channel. A single channel leaves registers enough to load them all at once. */
+DW_INLINE void dw_add_quad(uint32_t channels, const int16_t **taps, const int16_t **patch, int32_t *real,
+                           int32_t *imaginary)
+{
+    const uint32_t together = channels == 1 ? 2 : 1;
+    DW_UNROLL
+    for (uint32_t done = 0; done < 2; done += together) {
+        dw_pair weights[4], samples[2 * DW_MAX_CHANNELS];
+        DW_UNROLL
+        for (uint32_t i = 0; i < 2 * together; i++)
+            weights[i] = dw_next_pair(taps);
+        DW_UNROLL
+        for (uint32_t i = 0; i < together * channels; i++)
+            samples[i] = dw_next_pair(patch);
+        DW_UNROLL
+        for (uint32_t i = 0; i < together * channels; i++) {
+            const uint32_t channel = i % channels, pair = i / channels;
+            real[channel] = dw_add_products(real[channel], samples[i], weights[2 * pair]);
+            imaginary[channel] = dw_add_products(imaginary[channel], samples[i], weights[2 * pair + 1]);
+        }
+    }
+}
+
 /* One band's magnitude in each channel. */
-DW_INLINE void dw_convolve(const dw_morlet *bank, const int16_t *taps, const int16_t *end, const int16_t *patch,
+DW_INLINE void dw_convolve(const dw_morlet *bank, const int16_t *taps, uint32_t quads, const int16_t *patch,
                            int32_t *magnitudes)
 {
     const uint32_t channels = bank->channels;
+    const int16_t *end = taps + 8 * quads;
     int32_t real[DW_MAX_CHANNELS] = {0}, imaginary[DW_MAX_CHANNELS] = {0};
-    do {
-        DW_UNROLL
-        for (uint32_t half = 0; half < 2; half++, taps += 4, patch += 2 * channels) {
-            const dw_pair real_taps = dw_load_pair(taps), imaginary_taps = dw_load_pair(taps + 2);
-            DW_UNROLL
-            for (uint32_t channel = 0; channel < channels; channel++) {
-                const dw_pair samples = dw_load_pair(patch + 2 * channel);
-                real[channel] = dw_add_products(real[channel], samples, real_taps);
-                imaginary[channel] = dw_add_products(imaginary[channel], samples, imaginary_taps);
-            }
-        }
-    } while (taps != end);
+    if (quads % 2)
+        dw_add_quad(channels, &taps, &patch, real, imaginary);
+    while (taps != end) {
+        dw_add_quad(channels, &taps, &patch, real, imaginary);
+        dw_add_quad(channels, &taps, &patch, real, imaginary);
+    }
     if (bank->complex_pair) {
         const uint32_t y = channels - 1, x = y ? y - 1 : 0;
         const int32_t x_real = real[x], x_imaginary = imaginary[x], y_real = real[y], y_imaginary = imaginary[y];
@@ -136,13 +158,14 @@ DW_INLINE void dw_morlet_line(const dw_morlet *bank, const int16_t *record, cons
             continue;
         if (line == 0 || centre != dw_centre(bank, length, line - 1)) {
             dw_gather(bank, dw_level(bank, record, pyramid, level), length, centre, octave.quads, patch);
+            DW_BARRIER();
             for (uint32_t band = first; band < end; band++) {
                 const uint32_t start = bank->first_quads[band], stop = bank->first_quads[band + 1];
                 const int16_t *middle = patch + 2 * (octave.quads - (stop - start)) * bank->channels;
-                dw_convolve(bank, bank->taps + 8 * start, bank->taps + 8 * stop, middle,
-                            magnitudes + band * bank->channels);
+                dw_convolve(bank, bank->taps + 8 * start, stop - start, middle, magnitudes + band * bank->channels);
             }
         }
+        DW_BARRIER();
         first = end;
     }
 }

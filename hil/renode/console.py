@@ -1,6 +1,7 @@
 """Renode's monitor, over standard input and output. Its servers are never used: they bind every interface."""
 
 import os
+import re
 import select
 import subprocess
 import time
@@ -14,7 +15,7 @@ from drivewatch.hil.renode.install import renode_command
 
 _TIMEOUT_S = 120
 _COMMAND_FAILED = ("There was an error", "No such command", "Could not tokenize", "Bad parameters")
-_MOST_LOG_CHARACTERS = 1 << 20
+_MOST_LOG_CHARACTERS = 1 << 16
 
 
 class Console:
@@ -22,37 +23,31 @@ class Console:
         assert process.stdin and process.stdout
         self._input, self._output = process.stdin, process.stdout.fileno()
         self._batches = 0
-        self.log = ""
-        """What Renode has printed since the latest batch of commands began."""
 
-    def execute(self, *commands: str, timeout_s: float = _TIMEOUT_S) -> str:
-        """Run the commands, and return what Renode printed meanwhile."""
+    def execute(self, *commands: str, until: str | None = None) -> str | None:
+        """Run the commands. Should Renode print a match of the pattern `until`, return that at once."""
         self._batches += 1
-        self.log = ""
         # Split in the command, so that the command's echo does not match.
         lines = [*commands, f"python \"print 'END'+'{self._batches}#'\""]
         self._input.write("".join(f"{line}\n" for line in lines).encode())
-        deadline = time.monotonic() + timeout_s
-        while f"END{self._batches}#" not in self.log:
-            if time.monotonic() > deadline:
-                raise CheckError(f"Renode did not answer `{commands[0]}` in {timeout_s:.0f} s:\n{self.log[-1000:]}")
-            self.poll(1.0)
-        if any(text in self.log for text in _COMMAND_FAILED):
-            raise CheckError(f"Renode refused a command:\n{self.log[-2000:]}")
-        return self.log
-
-    def poll(self, wait_s: float = 0) -> None:
-        """Add to the log what Renode has printed."""
-        if select.select([self._output], [], [], wait_s)[0]:
+        log, deadline = "", time.monotonic() + _TIMEOUT_S
+        while f"END{self._batches}#" not in log:
+            if (left_s := deadline - time.monotonic()) < 0 or not select.select([self._output], [], [], left_s)[0]:
+                raise CheckError(f"Renode did not answer `{commands[0]}` in {_TIMEOUT_S} s:\n{log[-1000:]}")
             if not (data := os.read(self._output, 1 << 16)):
-                raise CheckError(f"Renode stopped:\n{self.log[-2000:]}")
-            self.log = (self.log + data.decode(errors="replace"))[-_MOST_LOG_CHARACTERS:]
+                raise CheckError(f"Renode stopped:\n{log[-1000:]}")
+            log = log[-_MOST_LOG_CHARACTERS:] + data.decode(errors="replace")
+            if until and (match := re.search(until, log)):
+                return match[0]
+        if starts := [log.index(text) for text in _COMMAND_FAILED if text in log]:
+            raise CheckError(f"Renode refused a command:\n{log[min(starts) :][:1000]}")
+        return None
 
 
 @contextmanager
 def renode_console(folder: Path) -> Iterator[Console]:
     """Renode, started in `folder`. Its settings and temporary files stay there, apart from those of other runs."""
-    private = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "TMPDIR"), str(folder))
+    private = dict.fromkeys(("XDG_CONFIG_HOME", "TMPDIR"), str(folder))
     settings = {"DOTNET_EnableDiagnostics": "0", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1", "TERM": "dumb"}
     # Each warning is printed as it arises, so that none comes after the answer that it spoils.
     (folder / "config").write_text("[general]\nuse-synchronous-logging = True\n")

@@ -1,4 +1,5 @@
-import os
+import io
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -21,10 +22,8 @@ def test_a_frame_survives_the_line_and_no_flipped_bit_does(sequence, payload, da
 
 
 def answered_by(line):
-    reader, far_end = os.pipe()
-    os.write(far_end, line)
-    with open(reader, "rb"), open(far_end, "wb"), open(os.devnull, "wb") as sink:  # noqa: PTH123
-        return Link(reader, sink.fileno()).ask(Kind.HELLO, b"", timeout_s=0.1)
+    port = SimpleNamespace(write=lambda _: None, read=io.BytesIO(line).read)
+    return Link(port).ask(Kind.HELLO, b"", timeout_s=0.05)
 
 
 def test_noise_and_stale_answers_are_passed_over():

@@ -10,7 +10,6 @@ import pytest
 
 from drivewatch.hil.device import Device, FirmwareError
 from drivewatch.hil.keywords import Bench
-from drivewatch.hil.link import Link
 from drivewatch.hil.networks import network_subject
 from drivewatch.hil.renode.install import renode_command
 from drivewatch.hil.verify import run_suites
@@ -19,20 +18,21 @@ from tests.hil.toys import inverter, inverter_vector
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-class NoisyLink(Link):
-    """Spoils every third frame that it sends, and every fourth that it receives."""
+class NoisyPort:
+    """Drops or changes a byte of every third write and every fifth read."""
 
-    sent = read = 0
+    def __init__(self, port):
+        self.port, self.writes, self.reads = port, 0, 0
 
-    def send(self, data):
-        self.sent += 1
-        spoilt = [data[:3] + data[4:], data[:2] + b"?" + data[3:], data[:-1]][self.sent // 3 % 3]
-        super().send(data if self.sent % 3 else spoilt)
+    def write(self, data):
+        self.writes += 1
+        spoilt = [data[:3] + data[4:], data[:2] + b"?" + data[3:], data[:-1]][self.writes // 3 % 3]
+        self.port.write(data if self.writes % 3 else spoilt)
 
-    def receive(self, timeout_s):
-        self.read += 1
-        frame = super().receive(timeout_s)
-        return frame if self.read % 4 else None
+    def read(self):
+        self.reads += 1
+        data = self.port.read()
+        return data if self.reads % 5 else data[:2] + data[3:]
 
 
 def test_counts_are_exact_and_the_link_survives_damage(in_renode):
@@ -47,7 +47,7 @@ def test_counts_are_exact_and_the_link_survives_damage(in_renode):
         # The switch that picks the library may differ by a few instructions.
         assert totals[1] - totals[0] == pytest.approx(100, abs=8)
 
-        target.link = NoisyLink(target.link._reader, target.link._writer)
+        target.link.port = NoisyPort(target.link.port)
         assert vector.first_difference(device.run(vector.stimulus, over_link=True)) is None
         assert device.counts().step.worst == totals[1]
 
