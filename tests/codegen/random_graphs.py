@@ -181,6 +181,8 @@ class _Draw:
         return self.sketch.unary(x, kind, alpha=self.one_of([0.25, 0.3125, 0.0078125, 1.5]) * (kind == "leaky_relu"))
 
     def softmax(self, x):
+        if x.shape[-1] >= 512:  # TFLite Micro aborts if the exponentials add up to 512.
+            return self.unary(x)
         return self.sketch.softmax(x, beta=self.one_of([1.0, 1.0, 1.0, 0.5, 3.0]))
 
     def concat(self, x):

@@ -201,6 +201,15 @@ def test_integer_edges_keep_their_scale():
     assert run(graph, [np.array([[[-30, -28, 0]]], np.int8)])[0].tolist() == [[[-26, -28, 0]]]
 
 
+def test_a_branch_on_a_shape_is_taken_at_compile_time():
+    body = f"""{QUANTIZE} d = DequantizeLinear(q, s, z) n = Shape <start = 2> (d) c = Equal(n, one)
+               y = If(c) <then_branch = a () => (float t) {{ t = Squeeze(d, two) }},
+                          else_branch = b () => (float e) {{ e = Identity(d) }}>"""
+    for length, shape in ((1, (1, 3)), (2, (1, 3, 2))):
+        text = f"(float[N, 3, {length}] x) => (float y) <int64[1] one = {{1}}, int64[1] two = {{2}}> {{ {body} }}"
+        assert read_onnx(parsed(text)).outputs[0].shape == shape
+
+
 def test_a_clamp_in_one_branch_does_not_narrow_another():
     body = f"""{QUANTIZE} d = DequantizeLinear(q, s, z) t = Add(d, d) r = Relu(t) y = QuantizeLinear(r, s, low)
                a = Abs(t) v = QuantizeLinear(a, s, low)"""

@@ -68,6 +68,12 @@ def test_softmax_equals_micro(classes):
         assert_interpreter_equals_micro(graph, random_inputs(graph))
 
 
+def test_softmax_too_flat_for_micro_gives_zero_probabilities():
+    sketch = Sketch()
+    graph = sketch.graph(sketch.softmax(sketch.input(1, 4095)))
+    assert np.all(interpreter.run(graph, [np.zeros((1, 1, 4095), np.int8)])[0] == -128)
+
+
 @pytest.mark.parametrize(("cls", "scale_count"), [(Dense, 1), (Dense, 64), (Conv, 1), (Conv, 64)])
 def test_last_bits_of_multipliers_equal_micro(cls, scale_count):
     """Each channel's accumulator sweeps over the point, near 2**30, where its output goes from 99 to 100."""
