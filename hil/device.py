@@ -13,6 +13,7 @@ from drivewatch.hil.vectors import Stimulus
 
 _TICK_CYCLES = 1 << 24
 _MOST_MARKS = 32
+_CRC_CYCLES_PER_BYTE = 80
 # The firmware's watchdog reports most hangs. The wall clock is for those that silence it too.
 _ANSWER_S = 10.0
 _SLOWEST_CYCLES_PER_S = 10e6
@@ -84,6 +85,11 @@ class Device:
         """Of the latest run."""
         figures = struct.unpack("<QIIQIII", self._ask(Kind.COUNTS))
         return Counts(Tally(*figures[:3]), Tally(*figures[3:6]), figures[6])
+
+    def checksum(self, address: int, size: int) -> int:
+        """The CRC-32 of some of the target's memory."""
+        work_s = _CRC_CYCLES_PER_BYTE * size / _SLOWEST_CYCLES_PER_S
+        return int.from_bytes(self._ask(Kind.CHECKSUM, _words(address, size), work_s), "little")
 
     def _set_feeds(self, stimulus: Stimulus, shortcut: Shortcut | None) -> Iterator[None]:
         """Pauses whenever as much input as fits is ready in the target's memory."""

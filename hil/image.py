@@ -1,6 +1,7 @@
 """A linked ELF: its sections, symbols and code."""
 
 import bisect
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
@@ -84,6 +85,11 @@ class Image:
     def read(self, address: int, size: int) -> bytes:
         start = self.file_offset(address)
         return self._content[start : start + size]
+
+    def checksums(self) -> dict[str, int]:
+        """The CRC-32 of each section of code or constants."""
+        fixed = (section for section in self.sections if not section.in_ram)
+        return {section.name: zlib.crc32(self.read(section.address, section.bytes)) for section in fixed}
 
     def file_offset(self, address: int) -> int:
         section = next(each for each in self.sections if each.address <= address < each.address + each.bytes)

@@ -20,6 +20,7 @@ class Bench:
 
     target: Target
     identity: bytes
+    checksums: Mapping[str, int]
     vectors: Mapping[str, Vector]
 
 
@@ -71,6 +72,13 @@ class Keywords:
         if difference := self._vector.first_difference(self._trace):
             raise Failure(difference)
         logger.info(", ".join(f"{stage.values.size} values of {stage.name}" for stage in self._vector.stages))
+
+    @_fatal()
+    def flash_should_be_as_built(self) -> None:
+        fixed = (section for section in self._bench.target.image.sections if not section.in_ram)
+        found = {section.name: self._device.checksum(section.address, section.bytes) for section in fixed}
+        if changed := sorted({name for name, _ in found.items() ^ self._bench.checksums.items()}):
+            raise Failure(f"the CRC-32 of {', '.join(changed)} is not the one that was built")
 
     @_fatal()
     def stack_should_be_within_the_worst_case(self) -> None:

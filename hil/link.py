@@ -18,6 +18,7 @@ class Kind(IntEnum):
     FEED = 4
     RUN = 5
     COUNTS = 6
+    CHECKSUM = 7
     DONE = 0x80
     REFUSED = 0x81
     DAMAGED = 0x82

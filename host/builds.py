@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,12 +21,14 @@ from drivewatch.hil import footprint
 from drivewatch.hil.board import Board, qemu_board
 from drivewatch.hil.build import ELF, OBJECTS, Subject, build_firmware, link_firmware
 from drivewatch.hil.cmsis_nn import find_cmsis_nn
-from drivewatch.hil.device import Device, Target
+from drivewatch.hil.device import Device
 from drivewatch.hil.image import Image
+from drivewatch.hil.keywords import Bench
 from drivewatch.hil.networks import Network, network_subject
 from drivewatch.hil.qemu import qemu_target
 from drivewatch.hil.renode.target import renode_target
 from drivewatch.hil.toolchain import find_toolchain
+from drivewatch.hil.vectors import Vector
 from drivewatch.host import bundle as bundles
 from drivewatch.host.bundle import Bundle, read_bundle
 from drivewatch.host.checks import counting_stimulus
@@ -40,6 +42,7 @@ class Index(BaseModel):
     format: Literal[1]
     board: Board
     identity: str
+    checksums: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -47,22 +50,23 @@ class Build:
     folder: Path
     board: Board
     identity: bytes
+    checksums: dict[str, int]
     model: Bundle | Graph
 
     @contextmanager
-    def start(self, on: Literal["renode", "qemu"]) -> Iterator[Target]:
+    def start(self, on: Literal["renode", "qemu"], vectors: Mapping[str, Vector]) -> Iterator[Bench]:
         """The firmware, running. A real board's is relinked for QEMU's machine with the same core."""
         if on == "renode" or self.board.qemu:
             emulator = renode_target if on == "renode" else qemu_target
             with emulator(Image(self.folder / ELF), self.board) as target:
-                yield target
+                yield Bench(target, self.identity, self.checksums, vectors)
             return
         core = find_core(self.board.core)
         with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch:
             objects = shutil.copytree(self.folder / OBJECTS, Path(scratch, OBJECTS))
             image = link_firmware(objects, qemu_board(core), find_toolchain(core), Path(scratch, ELF))
             with qemu_target(image, qemu_board(core)) as target:
-                yield target
+                yield Bench(target, self.identity, image.checksums(), vectors)
 
 
 def write_build(
@@ -83,7 +87,7 @@ def write_build(
     else:
         (folder / NETWORK).write_bytes(write_tflite(model))
     portable = board.model_copy(update={"driver": Path(board.driver.name)})
-    index = Index(format=1, board=portable, identity=subject.identity.hex())
+    index = Index(format=1, board=portable, identity=subject.identity.hex(), checksums=image.checksums())
     (folder / INDEX).write_text(index.model_dump_json(indent=1) + "\n")
     figures = {
         "format": footprint.FORMAT_VERSION,
@@ -109,7 +113,7 @@ def read_build(folder: Path) -> Build:
     except (ValidationError, ValueError) as error:
         raise InputError(f"{folder / INDEX} is damaged or from another version; build again") from error
     model = read_bundle(folder / BUNDLE) if (folder / BUNDLE).is_dir() else load_graph(folder / NETWORK)
-    return Build(folder, index.board, identity, model)
+    return Build(folder, index.board, identity, index.checksums, model)
 
 
 def _compile(model: LoadedModel, options: Options) -> tuple[Subject, dict[str, Any]]:

@@ -10,8 +10,7 @@ enum { ESCAPE = 0x7D, ESCAPED_BIT = 0x20, HEADER_BYTES = 2, CHECKSUM_BYTES = 4 }
 /* The CRC-32 of any message followed by its own CRC-32. */
 #define CRC_RESIDUE 0x2144DF1Cu
 
-/* Continues zlib's CRC-32. */
-static uint32_t crc32(uint32_t crc, const uint8_t *data, uint32_t bytes)
+uint32_t link_crc32(uint32_t crc, const uint8_t *data, uint32_t bytes)
 {
     crc = ~crc;
     while (bytes--) {
@@ -39,7 +38,7 @@ static void write_escaped(const uint8_t *data, uint32_t bytes)
 void link_send(uint8_t sequence, uint8_t kind, const void *payload, uint32_t bytes)
 {
     const uint8_t flag = LINK_FLAG, header[HEADER_BYTES] = {sequence, kind};
-    const uint32_t checksum = crc32(crc32(0, header, HEADER_BYTES), payload, bytes);
+    const uint32_t checksum = link_crc32(link_crc32(0, header, HEADER_BYTES), payload, bytes);
     board_write(&flag, 1);
     write_escaped(header, HEADER_BYTES);
     write_escaped(payload, bytes);
@@ -57,7 +56,7 @@ static bool read_frame(link_frame *frame)
     for (uint8_t byte; (byte = board_read()) != LINK_FLAG || length == 0;) {
         if (byte != LINK_FLAG && byte != ESCAPE && length++ < capacity) {
             body[length - 1] = byte ^ flip;
-            crc = crc32(crc, &body[length - 1], 1);
+            crc = link_crc32(crc, &body[length - 1], 1);
         }
         flip = byte == ESCAPE ? ESCAPED_BIT : 0;
     }

@@ -18,6 +18,7 @@ enum link_kind {
     LINK_FEED,
     LINK_RUN,
     LINK_COUNTS,
+    LINK_CHECKSUM,
     /* From the target only. */
     LINK_DONE = 0x80,
     LINK_REFUSED,
@@ -35,6 +36,9 @@ typedef struct {
 /* Waits for a sound request that has not been answered yet. `reply` is the last answer, which may be asked for again.
  */
 void link_receive(link_frame *request, const link_frame *reply);
+
+/* Continues zlib's CRC-32, which starts at 0. */
+uint32_t link_crc32(uint32_t crc, const uint8_t *data, uint32_t bytes);
 
 void link_send(uint8_t sequence, uint8_t kind, const void *payload, uint32_t bytes);
 

@@ -179,6 +179,12 @@ static void counts(void)
     append(&stack_bytes, sizeof stack_bytes);
 }
 
+static void checksum(void)
+{
+    const uint32_t crc = link_crc32(0, (const uint8_t *)argument(0), argument(1));
+    append(&crc, sizeof crc);
+}
+
 static bool serve(void)
 {
     switch (request.kind) {
@@ -196,6 +202,9 @@ static bool serve(void)
         return true;
     case LINK_COUNTS:
         counts();
+        return true;
+    case LINK_CHECKSUM:
+        checksum();
         return true;
     default:
         return false;

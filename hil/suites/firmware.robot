@@ -23,5 +23,9 @@ Vector over the serial link
     Run Vector    ${FIRST VECTOR}    over_link=True
     Every Stage Should Equal Python
 
+Flash holds what was built
+    [Documentation]    Catches the corrupted weight that no vector happens to depend on.
+    Flash Should Be As Built
+
 Stack stays within the reported worst case
     Stack Should Be Within The Worst Case

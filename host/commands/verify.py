@@ -20,7 +20,6 @@ def verify(
 ) -> None:
     """Run the firmware in an emulator, and compare every stage with Python."""
     from drivewatch.codegen.output import output_folder
-    from drivewatch.hil.keywords import Bench
     from drivewatch.hil.verify import run_suites
     from drivewatch.host.builds import read_build
     from drivewatch.host.checks import all_vectors
@@ -29,12 +28,13 @@ def verify(
     on = on or ("renode" if build.board.renode else "qemu")
     vectors = all_vectors(build.model, data, records)
     print(f"{folder} in {on}:", file=sys.stderr)
-    with output_folder(report) if report else nullcontext() as logs, build.start(on) as target:
-        outcomes = run_suites(Bench(target, build.identity, vectors), logs)
+    with output_folder(report) if report else nullcontext() as logs, build.start(on, vectors) as bench:
+        outcomes = run_suites(bench, logs)
 
     failures = [{"test": each.test, "message": each.message} for each in outcomes if each.ran and not each.passed]
     matched = [each.passed for each in outcomes if each.is_vector]
-    summary = {"vectors": len(matched), "mismatches": matched.count(False), "on": on, "failures": failures}
+    mismatches = matched.count(False) or len(failures)
+    summary = {"vectors": len(matched), "mismatches": mismatches, "on": on, "failures": failures}
     for failure in failures:
         print(f"drivewatch: {failure['test']}: {failure['message']}", file=sys.stderr)
     print(

@@ -22,7 +22,7 @@ from drivewatch.host.checks import monitor_vector
 from drivewatch.host.library import compile_monitor
 from drivewatch.host.monitor import Stream
 from drivewatch.host.status import Reason
-from tests.firmware.monitors import FRONT_ENDS, bundle_of, rough_case
+from tests.firmware.monitors import FRONT_ENDS, bundle_of, rough_case, sound_stream
 from tests.hil.toys import COMPILERS
 
 HERE = Path(__file__).parent
@@ -98,6 +98,18 @@ def test_the_filter_bank_cannot_overflow(on_host):
     vector = monitor_vector(monitor, Stream(counts[:, None], np.empty(0, int)), None)
     assert vector.stages[1].values.max() > 64 * 32000
     assert vector.first_difference(trace_of(program, vector.stimulus, np.random.default_rng(0))) is None
+
+
+@needs_cc
+def test_push_may_interrupt_step_anywhere(tmp_path):
+    bundle = bundle_of("one sample a bin")
+    period = sound_stream(bundle.monitor.recipe, np.random.default_rng(0)).cut(0, 100)
+    expected = bundle.monitor.run(period.repeated(2)).logits
+    write_library(tmp_path, bundle)
+    sources = [*tmp_path.glob("*.c"), HERE / "interrupted_program.c"]
+    run("cc", "-std=c99", "-O3", "-flto", f"-I{tmp_path}", *sources, "-o", tmp_path / "program")
+    assert expected.any()
+    assert run(tmp_path / "program", data=period.counts.tobytes()) == expected.tobytes() * 200
 
 
 def check_in_qemu(folder, front_end, core, toolchain, cases):

@@ -77,7 +77,7 @@ def test_the_suite_goes_on_after_a_mismatch_and_stops_after_a_fault(in_renode, t
     names = ["${odd}  name\\", "wrong", "stops"]
     vectors = {name: inverter_vector(networks[index], index) for index, name in enumerate(names)}
     with in_renode(*networks) as target:
-        outcomes = run_suites(Bench(target, network_subject(networks).identity, vectors), tmp_path)
+        outcomes = run_suites(Bench(target, network_subject(networks).identity, {}, vectors), tmp_path)
     sound, wrong, stops, over_link = (outcome for outcome in outcomes if outcome.is_vector)
     assert all(outcome.passed for outcome in outcomes[:2])
     assert (sound.test, sound.passed) == (names[0], True)

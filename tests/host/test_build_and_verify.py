@@ -76,22 +76,30 @@ def test_building_again_elsewhere_gives_the_same_bytes(bearing, tmp_path):
         assert (tmp_path / "again" / name).read_bytes() == (bearing / name).read_bytes()
 
 
-def middle_of_the_weights(image):
-    constants = [symbol for symbol in image.symbols.values() if symbol.section == ".rodata.network"]
-    weights = max(constants, key=lambda symbol: symbol.bytes)
-    return weights.address + weights.bytes // 2
+def stages_named_after_flipping_a_bit(build, folder, section, share):
+    """The bit lies this share of the way into the section's largest array."""
+
+    def find_address(image):
+        array = max((each for each in image.symbols.values() if each.section == section), key=lambda each: each.bytes)
+        return array.address + int(share * array.bytes)
+
+    outcome = drivewatch("verify", patched(build, folder, find_address, lambda two: [two[0] ^ 0x80, two[1]]), status=1)
+    *vectors, flash = (failure["message"] for failure in outcome["failures"])
+    assert f"the CRC-32 of {section} is not" in flash
+    assert outcome["mismatches"] == max(len(vectors), 1)
+    return {re.match(r"stage '(\w+)' differs first", message)[1] for message in vectors}
 
 
-@pytest.mark.parametrize(
-    ("find_address", "stage"),
-    [(middle_of_the_weights, "logits"), (lambda image: image.symbols["morlet_taps"].address + 1000, "morlet")],
-    ids=["weight", "filter tap"],
-)
-def test_one_corrupted_constant_is_caught_at_its_stage(bearing, tmp_path, find_address, stage):
-    build = patched(bearing, tmp_path, find_address, lambda pair: [pair[0] ^ 0x80, pair[1]])
-    outcome = drivewatch("verify", build, status=1)
-    assert outcome["mismatches"] == len(outcome["failures"]) > 0
-    assert all(failure["message"].startswith(f"stage '{stage}' differs first") for failure in outcome["failures"])
+def test_one_corrupted_filter_tap_is_caught_at_its_stage(bearing, tmp_path):
+    assert stages_named_after_flipping_a_bit(bearing, tmp_path, ".rodata.front_end", 0.5) == {"morlet"}
+
+
+def test_one_corrupted_weight_is_caught_at_the_logits(bearing, tmp_path):
+    """The checksum catches each one. About one in ten changes no vector's logits, and then the next is tried."""
+    tries = (
+        stages_named_after_flipping_a_bit(bearing, tmp_path / str(n), ".rodata.network", n / 6) for n in range(1, 6)
+    )
+    assert next(filter(None, tries)) == {"logits"}
 
 
 @pytest.mark.parametrize(
