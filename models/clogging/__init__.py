@@ -1,0 +1,1 @@
+"""Clogged cooling, from a drive's own temperature sensors."""

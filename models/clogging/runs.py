@@ -1,0 +1,69 @@
+"""Runs of the drive as its sensors log them: a cold start, work under a changing load, and cooling with the fan on."""
+
+from itertools import product
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from drivewatch.host.simulator import Case, Simulator
+from drivewatch.models.clogging.thermal import FAULTS, Drive, Fault, Floats
+
+PHASES = ("start-up", "active", "cooling")
+
+
+class Runs(Simulator):
+    """Every ambient with every fault at every level, and clean. The channels are the ambient, then thermal.BODIES."""
+
+    drive: Drive = Drive()
+    ambients_c: Annotated[list[Annotated[float, Field(ge=0, le=60)]], Field(min_length=1)] = Field([25, 35, 45])
+    faults: list[Fault] = Field(list(FAULTS))
+    levels: list[Annotated[float, Field(gt=0, le=1)]] = Field([0.5, 0.75])
+    """The share of the opening, of the fins or of the fan's face that is covered."""
+    healthy_runs: Annotated[int, Field(ge=0)] = 8
+    """At each ambient."""
+    faulty_runs: PositiveInt = 1
+    """At each ambient, for each fault and level."""
+    phases_s: tuple[PositiveInt, PositiveInt, PositiveInt] = (900, 2700, 900)
+    load: tuple[NonNegativeFloat, NonNegativeFloat] = (0.5, 1)
+    """Each load is drawn from this range of the rated current."""
+    hold_s: tuple[PositiveFloat, PositiveFloat] = (120, 900)
+    """And is held for a time drawn from this one."""
+    ramp_s: PositiveFloat = 20
+    load_ripple: NonNegativeFloat = 0.02
+    ambient_swing_k: NonNegativeFloat = 1
+    """The ambient wanders up to this far either way, over one to three hours."""
+    noise_k: NonNegativeFloat = 0.1
+    offset_k: NonNegativeFloat = 0.05
+    """The deviation of each sensor's error that lasts a whole run."""
+    resolution_k: PositiveFloat = 1 / 16
+
+    def __len__(self) -> int:
+        return len(self._plan())
+
+    def case(self, index: int, rate_hz: int, seed: int) -> Case:
+        ambient_c, fault, level = self._plan()[index]
+        random = np.random.default_rng([seed, index, round(1000 * ambient_c), round(1000 * level)])
+        seconds = np.arange(sum(self.phases_s) * rate_hz) / rate_hz
+        swing = np.sin(2 * np.pi * (seconds / random.uniform(3600, 10_800) + random.random()))
+        ambient = ambient_c + self.ambient_swing_k * random.random() * swing
+        bodies = self.drive.temperatures(self._load(seconds, random), ambient, 1 / rate_hz, fault, level)
+        true = np.column_stack([ambient, bodies])
+        read = true + random.normal(0, self.offset_k, true.shape[1]) + random.normal(0, self.noise_k, true.shape)
+        return Case(
+            (np.rint(read / self.resolution_k) * self.resolution_k).astype(np.float32),
+            {"cooling": "clogged" if fault else "healthy"},
+        )
+
+    def _plan(self) -> list[tuple[float, Fault | None, float]]:
+        states: list[tuple[Fault | None, float]] = [(None, 0)] * self.healthy_runs
+        states += list(product(self.faults, self.levels)) * self.faulty_runs
+        return [(ambient_c, *state) for ambient_c, state in product(self.ambients_c, states)]
+
+    def _load(self, seconds: Floats, random: np.random.Generator) -> Floats:
+        stop_s = sum(self.phases_s[:2])
+        changes = np.cumsum([0, *random.uniform(*self.hold_s, int(stop_s / min(self.hold_s)))])
+        changes = np.append(changes[changes < stop_s - self.ramp_s], stop_s)
+        steps = np.diff(random.uniform(*self.load, len(changes) - 1), prepend=0, append=0)
+        ramps = np.clip((seconds[:, None] - changes) / self.ramp_s, 0, 1)
+        return np.maximum(ramps @ steps * random.normal(1, self.load_ripple, len(seconds)), 0)
