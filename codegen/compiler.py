@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from drivewatch.codegen.cores import find_core
-from drivewatch.codegen.emit import STREAM_STATE_BYTES, emit
+from drivewatch.codegen.emit import STREAM_STATE_WORDS, emit
 from drivewatch.codegen.errors import BudgetError, InputError
 from drivewatch.codegen.graph import Graph
+from drivewatch.codegen.layers import WORD
 from drivewatch.codegen.lower import lower
 from drivewatch.codegen.passes import optimize
 from drivewatch.codegen.planner import plan
@@ -42,7 +43,7 @@ def compile_graph(graph: Graph, options: Options, source: str = "a graph") -> Li
     core, use_cmsis = find_core(options.cpu), options.kernels == "cmsis-nn"
     network = lower(optimize(graph, use_cmsis), core, use_cmsis, options.stream)
     stack_bytes = STACK_BYTES[options.kernels]
-    set_aside = stack_bytes + STREAM_STATE_BYTES * options.stream
+    set_aside = stack_bytes + STREAM_STATE_WORDS * WORD * options.stream
     chosen = plan(network, None if options.ram_bytes is None else options.ram_bytes - set_aside)
     least = chosen.arena.size + set_aside
     if options.ram_bytes is not None and least > options.ram_bytes:
@@ -52,7 +53,7 @@ def compile_graph(graph: Graph, options: Options, source: str = "a graph") -> Li
             f"of which {stack_bytes} are for the stack{hint}",
             least,
         )
-    sources = emit(graph, network, chosen, options.name, f"{source} for {core.name}", options.stream)
+    sources = emit(graph, network, chosen, options.name, source, core, options.stream)
     settings = {"name": options.name, "cpu": core.name, "kernels": options.kernels, "stream": options.stream}
     return Library(sources.files, sources.arena_bytes, settings | describe(network, chosen, sources, use_cmsis))
 

@@ -11,12 +11,14 @@ class Core:
     dsp: bool = False
     """Has SMLAD and its kin."""
     helium: bool = False
+    long_multiply: bool = True
+    """Has a 32 by 32 to 64-bit multiplication."""
 
 
 CORES = {
     core.name: core
     for core in (
-        Core("cortex-m0plus"),
+        Core("cortex-m0plus", long_multiply=False),
         Core("cortex-m3"),
         Core("cortex-m4", dsp=True),
         Core("cortex-m7", dsp=True),

@@ -14,13 +14,16 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
+from drivewatch.codegen.cores import Core
 from drivewatch.codegen.graph import Graph
 from drivewatch.codegen.kernels.routine import Routine
 from drivewatch.codegen.layers import WORD, Buffer, Layer, Network
 from drivewatch.codegen.planner import Plan
 from drivewatch.codegen.schedule import Call, Fill, Move, Place, Step
 
-STREAM_STATE_BYTES = 16
+STREAM_STATE_WORDS = 4
+INLINED_ARENA_BYTES = 256
+"""In a network this small the calls would take as much memory as the data, so its layers share one frame."""
 END, MOVE, FILL, FEED, FIRST_LAYER = range(5)
 """The first word of each step."""
 
@@ -38,8 +41,8 @@ def comment(text: str) -> str:
     return textwrap.shorten(re.sub(r"[^\w .,:;/()+=-]", "_", text, flags=re.ASCII)[-100:], 100) or "_"
 
 
-def emit(graph: Graph, network: Network, plan: Plan, name: str, origin: str, stream: bool) -> Sources:
-    return _Emitter(network, plan, name, stream).emit(graph, origin)
+def emit(graph: Graph, network: Network, plan: Plan, name: str, origin: str, core: Core, stream: bool) -> Sources:
+    return _Emitter(network, plan, name, stream).emit(graph, origin, core)
 
 
 @cache
@@ -79,7 +82,7 @@ def _tidy(body: str) -> str:
 class _Emitter:
     def __init__(self, network: Network, plan: Plan, name: str, stream: bool) -> None:
         self.network, self.plan, self.name, self.stream = network, plan, name, stream
-        self.reserved = STREAM_STATE_BYTES * stream
+        self.reserved = 0
         self.counts: dict[Layer, set[int]] = defaultdict(set)
         """The numbers of rows that each layer is called with."""
         for step in plan.schedule.steps:
@@ -91,14 +94,19 @@ class _Emitter:
         self.helpers: set[str] = set()
         self.constant_bytes: dict[Layer, int] = defaultdict(int)
 
-    def emit(self, graph: Graph, origin: str) -> Sources:
+    def emit(self, graph: Graph, origin: str, core: Core) -> Sources:
         schedule, codes = self.plan.schedule, {layer: FIRST_LAYER + n for n, layer in enumerate(self.layers)}
-        steps = [list(self._words(step, codes)) for step in schedule.steps] + [[END]]
-        wide = max(map(max, steps)) > 0xFFFF
+        for word_bytes in (1, 2, WORD):  # The narrowest that holds every offset and count.
+            self.reserved = STREAM_STATE_WORDS * word_bytes * self.stream
+            steps = [list(self._words(step, codes)) for step in schedule.steps] + [[END]]
+            arena_bytes, length = self.reserved + self.plan.arena.size, sum(map(len, steps))
+            if max(*map(max, steps), length, arena_bytes) < 256**word_bytes:
+                break
         functions = [self._function(layer, codes[layer]) for layer in self.layers]
-        arena_bytes = self.reserved + self.plan.arena.size
         values = {
-            "origin": origin,
+            "origin": f"{origin} for {core.name}",
+            "core": core,
+            "separate_layers": arena_bytes > INLINED_ARENA_BYTES,
             "graph": graph,
             "network": self.network,
             "stream": self.stream,
@@ -106,7 +114,7 @@ class _Emitter:
             "inputs": list(map(self._address, schedule.inputs)),
             "outputs": list(map(self._address, schedule.outputs)),
             "steps": steps,
-            "word": "uint32_t" if wide else "uint16_t",
+            "word": f"uint{8 * word_bytes}_t",
             "codes": {"END": END, "MOVE": MOVE, "FILL": FILL, "FEED": FEED},
             "used": {words[0] for words in steps},
             "functions": functions,
@@ -119,7 +127,7 @@ class _Emitter:
         if any(routine.assembly for _, routine in self.routines.values()):
             templates[f"{self.name}_kernels.S"] = "kernels.S.j2"
         files = {file: self._render(template, **values) for file, template in templates.items()}
-        return Sources(files, arena_bytes, self.constant_bytes, sum(map(len, steps)) * (4 if wide else 2))
+        return Sources(files, arena_bytes, self.constant_bytes, length * word_bytes)
 
     def _address(self, place: Place) -> int:
         in_flash = isinstance(place.home, Buffer)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from drivewatch.codegen.cores import Core
-from drivewatch.codegen.graph import Binary, Conv, Dense, Graph, Op, Pool, Reduce, Reshape, Softmax, Tensor
+from drivewatch.codegen.graph import Binary, Conv, Dense, Graph, Op, Pool, Reduce, Reshape, Softmax, Tensor, Unary
 from drivewatch.codegen.kernels import cmsis
 from drivewatch.codegen.kernels.convolution import convolution
 from drivewatch.codegen.kernels.depthwise import depthwise
-from drivewatch.codegen.kernels.elementwise import binary, table
+from drivewatch.codegen.kernels.elementwise import binary, ramp, table
 from drivewatch.codegen.kernels.geometry import Axis, Geometry
 from drivewatch.codegen.kernels.loops import row_count
 from drivewatch.codegen.kernels.pool import Statistic, global_pool, pool
@@ -79,6 +79,8 @@ def _layers(op: Op, sources: tuple[Buffer, ...], target: Buffer, core: Core, use
             return [binary(op, sources, target, core.dsp)]
         case Table():
             return [table(op.name, source, target, row_count(op.output.shape), op.values)]
+        case Unary():
+            return [ramp(op, source, target)]
         case Softmax():
             return [softmax(op, source, target)]
     return [rearrange(op, sources, target)]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drivewatch.codegen import scales
-from drivewatch.codegen.graph import Binary
+from drivewatch.codegen.graph import Binary, Unary
 from drivewatch.codegen.kernels.loops import Loop, nest, row_axis, strides
 from drivewatch.codegen.kernels.requantize import Requantizer, rounded_operands
 from drivewatch.codegen.kernels.routine import Routine
@@ -36,6 +36,23 @@ def table(name: str, source: Buffer, target: Buffer, rows: int, values: NDArray[
         template="table",
         values={"table": np.roll(values, 128), "size": size},
         cycles=lambda count: 15 + TABLE_CYCLES * size * count,
+    )
+
+
+def ramp(op: Unary, source: Buffer, target: Buffer) -> Layer:
+    """One slope above zero, and another below."""
+    above = scales.rescale_multiplier(op)
+    below = scales.leak_multiplier(op) if op.kind == "leaky_relu" else above
+    return Layer(
+        name=op.name,
+        rows=1,
+        inputs=(Window.rows_of(source, 1),),
+        output=Window.rows_of(target, 1),
+        kernel=op.kind,
+        why="too few values for a table",
+        template="ramp",
+        values={"op": op, "above": above, "below": below, "size": target.size},
+        cycles=lambda _: C_CYCLES["mul"] * target.size,
     )
 
 

@@ -9,6 +9,8 @@ from drivewatch.codegen.graph import Binary, Graph, Op, Reshape, Tensor, Unary
 from drivewatch.codegen.interpreter import evaluate
 
 ALL_VALUES = np.arange(-128, 128, dtype=np.int8)
+RAMP_VALUES = 16
+"""For so few values, two straight lines are computed: a table would outweigh the tensor many times."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,12 +32,19 @@ def tabulate(graph: Graph) -> Graph:
         if not (isinstance(op, Unary | Binary) and len(heads) == 1 and uniform and same_size):
             ops.append(op)
             continue
+        if _is_ramp(op) and op.inputs[0] not in tables and np.prod(op.output.shape) <= RAMP_VALUES:
+            ops.append(op)
+            continue
         table = tables[op.output] = Table(
             name=op.name, inputs=tuple(heads), output=op.output, values=_values(op, tables)
         )
         is_identity = np.array_equal(table.values, ALL_VALUES)
         ops.append(Reshape(name=op.name, inputs=table.inputs, output=op.output) if is_identity else table)
     return replace(graph, ops=tuple(ops))
+
+
+def _is_ramp(op: Op) -> bool:
+    return isinstance(op, Unary) and op.kind in ("relu", "leaky_relu", "abs", "requantize")
 
 
 def _values(op: Op, tables: dict[Tensor, Table]) -> NDArray[np.int8]:

@@ -33,6 +33,9 @@ _LAYERS = [
     ("reduce", (1, 700, 6), {"kind": "mean", "axes": (1,)}),
     ("reduce", (1, 4, 5, 6), {"kind": "mean", "axes": (1, 3)}),
     ("softmax", (1, 600), {}),
+    # Up to 16 values are computed, and more are looked up.
+    *(("unary", (1, n), {"kind": kind}) for n in (16, 17) for kind in ("relu", "abs", "requantize")),
+    *(("unary", (1, 16), {"kind": "leaky_relu", "alpha": alpha}) for alpha in (0.25, -0.5, 1.5)),
 ]
 
 

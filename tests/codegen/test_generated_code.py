@@ -31,8 +31,9 @@ def test_random_graphs_on_the_host_under_sanitizers(cpu, tmp_path):
     check_on_host(networks(random_graphs(100 * CORES[cpu].dsp, 40), cpu=cpu), tmp_path, ["-O0", *SANITIZERS, *WARNINGS])
 
 
-def test_edge_sizes_on_the_host_under_sanitizers(tmp_path):
-    check_on_host(networks(edge_graphs()), tmp_path, ["-O0", *SANITIZERS, *WARNINGS])
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m0plus"])
+def test_edge_sizes_on_the_host_under_sanitizers(cpu, tmp_path):
+    check_on_host(networks(edge_graphs(), cpu=cpu), tmp_path, ["-O0", *SANITIZERS, *WARNINGS])
 
 
 @pytest.mark.parametrize("cpu", CORES)
