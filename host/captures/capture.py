@@ -1,62 +1,56 @@
 """A recording as its file states it."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.host.captures.columns import Column, chunks
+from drivewatch.host.captures.layout import AS_STATED, Layout
 
-TIME_NAME = re.compile(r"(?:t|time|seconds)[ _]*[(\[]?(s|ms|us|µs|ns|)[)\]]?", re.IGNORECASE)
-SECONDS = {"": 1.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
-
-
-class Column(Protocol):
-    """One channel's samples, which need not be in memory until they are sliced."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, span: slice, /) -> NDArray[Any]: ...
+Changes = list[tuple[int, str]]
+"""A column of text: each sample at which it changes, with the text from there on."""
 
 
 @dataclass(frozen=True)
 class Capture:
     path: Path
     channels: Mapping[str, Column]
-    """In physical units, without any time column."""
+    """In the file's own units, without any column of time or index."""
     named: bool
     """If not, the file only has columns in an order, and their names here are their numbers from 1."""
     rate_hz: float | None = None
+    units: Mapping[str, str] = field(default_factory=dict)
+    gaps: Sequence[int] = ()
+    """Each sample that does not follow the one before by one step, ascending."""
+    labels: Mapping[str, Changes] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    problem: str = ""
+    """Why the samples cannot be taken for evenly spaced at any one rate, if they cannot."""
+    layout: Layout = AS_STATED
 
+    @property
+    def samples(self) -> int:
+        """Of the longest channel."""
+        return max(map(len, self.channels.values()), default=0)
 
-def by_position(path: Path, columns: list[Any], rate_hz: float | None = None) -> Capture:
-    return Capture(path, {str(number): column for number, column in enumerate(columns, 1)}, False, rate_hz)
+    def runs(self, span: range | None = None) -> list[range]:
+        """The stretches without a gap, of the whole capture or of a part."""
+        span = range(self.samples) if span is None else span
+        edges = [span.start, *(gap for gap in self.gaps if span.start < gap < span.stop), span.stop]
+        return [range(*pair) for pair in pairwise(edges)]
 
-
-def by_name(path: Path, columns: Mapping[str, NDArray[Any]], rate_hz: float | None = None) -> Capture:
-    """A time column gives the rate, and is no channel."""
-    channels = {}
-    for name, column in columns.items():
-        if match := TIME_NAME.fullmatch(name):
-            rate_hz = _rate_hz(path, name, column.astype(np.float64) * SECONDS[match[1].lower()])
+    def stretches(self, name: str) -> list[tuple[range, str]]:
+        """Where a column of labels, in text or in numbers, keeps each of its values."""
+        if name in self.labels:
+            changes = self.labels[name]
+        elif name in self.channels:
+            column = self.channels[name]
+            later = (at + 1 + np.flatnonzero(np.diff(values)) for at, values in chunks(column, overlap=1))
+            changes = [(int(at), f"{column[at : at + 1][0]:.15g}") for at in np.concatenate([[0], *later])]
         else:
-            channels[name] = column
-    return Capture(path, channels, True, rate_hz)
-
-
-def _rate_hz(path: Path, name: str, seconds: NDArray[np.float64]) -> float:
-    if len(seconds) < 2:
-        raise InputError(f"{path} has fewer than two samples")
-    if not (finite := np.isfinite(seconds)).all():
-        raise InputError(f"{path}: {name!r} is {seconds[finite.argmin()]} at sample {finite.argmin() + 1}")
-    step = (seconds[-1] - seconds[0]) / (len(seconds) - 1)
-    if (uneven := np.flatnonzero(~(np.abs(np.diff(seconds) - step) < step / 2))).size:
-        before, after = seconds[uneven[0] : uneven[0] + 2]
-        raise InputError(
-            f"{path}: {name!r} goes from {before:g} to {after:g} s at sample {uneven[0] + 2}, "
-            f"but its mean step is {step:g} s; samples must be evenly spaced, without gaps"
-        )
-    return float(1 / step)
+            raise InputError(f"{self.path} has no column {name!r}, only {', '.join([*self.labels, *self.channels])}")
+        return [(range(start, stop), text) for (start, text), (stop, _) in pairwise([*changes, (self.samples, "")])]

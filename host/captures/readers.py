@@ -1,157 +1,146 @@
-"""One reader for each file format."""
+"""Finding captures, and reading each by its format.
 
-import csv
-import warnings
+A path may go on into a file: `runs.zip/healthy/1.csv`, `rig.mat/healthy/run1`, `rig.tdms/Currents`.
+"""
+
+import tempfile
 import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import chain
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
 
 import numpy as np
-from numpy.typing import NDArray
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.host.captures.capture import Capture, by_name, by_position
+from drivewatch.host.captures.arrays import Place, read_npy, read_tree, read_variables
+from drivewatch.host.captures.capture import Capture
+from drivewatch.host.captures.columns import MAX_BYTES
+from drivewatch.host.captures.layout import AS_STATED, Layout
+from drivewatch.host.captures.recorders import read_comtrade, read_parquet, read_tdms, read_wav
+from drivewatch.host.captures.table import Table, to_capture
+from drivewatch.host.captures.text import read_text
 
-MAX_BYTES = 4 << 30
-MAX_COLUMNS = 256
-REAL_KINDS = "biuf"
+TREES: dict[str, Callable[[Path, Layout, Place], Table]] = {".mat": read_tree, ".npz": read_tree, ".tdms": read_tdms}
+READERS: dict[str, Callable[..., Table]] = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".log", ".lvm"), read_text),
+    **dict.fromkeys((".cfg", ".cff"), read_comtrade),
+    ".npy": read_npy,
+    ".parquet": read_parquet,
+    ".wav": read_wav,
+    **TREES,
+}
 
 
-def read_capture(path: Path) -> Capture:
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise InputError(f"{path} has {size} bytes, over the limit of {MAX_BYTES}; cut it into shorter captures")
-    if (suffix := path.suffix.lower()) not in READERS:
+def read_capture(path: Path, layout: Layout = AS_STATED) -> Capture:
+    if layout.files and (path.is_dir() or path.suffix.lower() == ".zip"):
+        return _joined(path, layout)
+    file, inside = _split(path)
+    if file.is_dir() or (file.suffix.lower() == ".zip" and not inside):
+        examples = ", ".join(str(one) for one in list_captures(path)[:2])
+        raise InputError(f"{path} holds several files; name one capture in it, such as {examples or 'a .csv file'}")
+    try:
+        return _read(path, file, inside, layout)
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # Each library has its own kinds of error for a damaged file, and some have any kind.
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+def list_captures(path: Path, patterns: Sequence[str] = ("*",)) -> list[Path]:
+    """The captures in and below a folder or a zip file, or the matrices of a .mat or .npz file.
+
+    A pattern must match the name, or the path from `path` on.
+    """
+    file, inside = _split(path)
+    found: Iterable[PurePath]
+    try:
+        if file.is_dir():
+            found = _captures(one.relative_to(file) for one in file.rglob("*") if one.is_file())
+        elif file.suffix.lower() == ".zip":
+            with zipfile.ZipFile(file) as archive:
+                found = _captures(PurePath(name) for name in archive.namelist() if not name.endswith("/"))
+        elif file.suffix.lower() in (".mat", ".npz"):
+            found = [PurePath(*place) for place, array in read_variables(file).items() if array.ndim == 2]
+        else:
+            return [path]
+    except Exception as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    below = (one.relative_to(PurePath(*inside)) for one in found if one.parts[: len(inside)] == inside)
+    return sorted(path / one for one in below if matching([one.name, one.as_posix()], patterns))
+
+
+def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    return [name for name in names if any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)]
+
+
+def _captures(paths: Iterable[PurePath]) -> list[PurePath]:
+    visible = (one for one in paths if not any(part.startswith((".", "__MACOSX")) for part in one.parts))
+    return [one for one in visible if one.suffix.lower() in READERS and one.stem.lower() not in ("readme", "license")]
+
+
+def _split(path: Path) -> tuple[Path, Place]:
+    """The file or folder that exists, and the rest of the path."""
+    file = next((parent for parent in path.parents if parent.is_file()), path)
+    file.stat()
+    return file, path.parts[len(file.parts) :]
+
+
+def _read(path: Path, file: Path, inside: Place, layout: Layout) -> Capture:
+    if (size := file.stat().st_size) > MAX_BYTES:
+        raise ValueError(f"it has {size} bytes, over the limit of {MAX_BYTES}; cut it into shorter captures")
+    suffix = file.suffix.lower()
+    if suffix == ".zip":
+        return _unzipped(path, file, inside, layout)
+    if suffix == ".dat":
+        # COMTRADE's data is read through its description; any other is a table.
+        described = (one for one in map(file.with_suffix, (".cfg", ".CFG")) if one.is_file())
+        file, suffix = next(((one, ".cfg") for one in described), (file, ".txt"))
+    if suffix not in READERS:
         raise InputError(f"{path} is not a capture: its name must end in one of {', '.join(READERS)}")
-    try:
-        return READERS[suffix](path)
-    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read {path} as {suffix}: {error}") from error
+    if inside and suffix not in TREES:
+        raise ValueError(f"{file.name} has no parts")
+    return to_capture(path, TREES[suffix](file, layout, inside) if inside else READERS[suffix](file, layout), layout)
 
 
-@dataclass(frozen=True)
-class _MappedColumn:
-    """Maps the file afresh for each slice, so that a long capture is never resident whole."""
-
-    path: Path
-    index: int
-    samples: int
-
-    def __len__(self) -> int:
-        return self.samples
-
-    def __getitem__(self, span: slice) -> NDArray[Any]:
-        return _matrix(np.lib.format.open_memmap(self.path, "r"))[span, self.index]
-
-
-def _npy(path: Path) -> Capture:
-    samples, channels = _matrix(np.lib.format.open_memmap(path, "r")).shape
-    return by_position(path, [_MappedColumn(path, index, samples) for index in range(channels)])
+def _unzipped(path: Path, file: Path, inside: Place, layout: Layout) -> Capture:
+    with zipfile.ZipFile(file) as archive, tempfile.TemporaryDirectory() as folder:
+        members = {PurePath(one.filename): one for one in archive.infolist() if not one.is_dir()}
+        name = next((one for one in members if one.parts == inside[: len(one.parts)]), None)
+        if name is None:
+            raise ValueError(f"{file.name} holds no such file")
+        companions = (".cfg", ".dat") if name.suffix.lower() in (".cfg", ".dat") else (name.suffix.lower(),)
+        wanted = [one for one in members if one.with_suffix(name.suffix) == name and one.suffix.lower() in companions]
+        if (size := sum(members[one].file_size for one in wanted)) > MAX_BYTES:
+            raise ValueError(f"it unpacks to {size} bytes, over the limit of {MAX_BYTES}")
+        extracted = {one: Path(archive.extract(members[one], folder)) for one in wanted}
+        capture = _read(path, extracted[name], inside[len(name.parts) :], layout)
+        if name.suffix.lower() != ".npy":
+            return capture
+        return replace(capture, channels={name: np.array(column[:]) for name, column in capture.channels.items()})
 
 
-def _npz(path: Path) -> Capture:
-    with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
-        return _variables(path, dict(arrays))
-
-
-def _mat(path: Path) -> Capture:
-    from scipy.io import loadmat
-
-    try:
-        variables = loadmat(path)
-    except NotImplementedError as error:
-        raise ValueError("it is in MATLAB's 7.3 format; save it with -v7") from error
-    except Exception as error:  # SciPy reports a damaged file with many kinds of error.
-        raise ValueError(error) from error
-    return _variables(path, variables)
-
-
-def _csv(path: Path) -> Capture:
-    with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
-        lines = _Lines(file)
-        rows = iter(lines)
-        first = next(rows, "")
-        names = [name.strip() for name in next(csv.reader([first], skipinitialspace=True))]
-        named = not all(map(_is_number, names))
-        try:
-            table = np.loadtxt(
-                chain([] if named else [first], rows), delimiter=",", quotechar='"', comments=None, ndmin=2
+def _joined(folder: Path, layout: Layout) -> Capture:
+    """A file with one channel gives it the file's name."""
+    for pattern in layout.files:
+        if not list_captures(folder, [pattern]):
+            raise InputError(f"{folder} has no capture that matches {pattern!r}")
+    alone = layout.model_copy(update={"files": []})
+    first, *_ = parts = [read_capture(path, alone) for path in list_captures(folder, layout.files)]
+    channels, units = {}, {}
+    for part in parts:
+        if (part.samples, part.rate_hz, part.gaps) != (first.samples, first.rate_hz, first.gaps):
+            raise InputError(
+                f"{part.path} ({part.samples} samples) and {first.path} ({first.samples}) "
+                "differ in length, rate or gaps, so they are not one recording"
             )
-        except UnicodeDecodeError:
-            raise
-        except ValueError as error:
-            raise ValueError(
-                f"line {lines.number} is {lines.text[:80]!r}; expected at most one row of names, "
-                "then rows of equally many numbers separated by commas"
-            ) from error
-    if not _matrix(table).size:
-        raise ValueError("it holds no samples")
-    if lines.gap and table.shape[1] == 1:
-        raise ValueError(f"line {lines.gap} is empty, which in a single column may be a missing sample")
-    if not named:
-        return by_position(path, list(table.T))
-    if len(names) != table.shape[1] or len(set(names)) < len(names):
-        raise ValueError(f"the first row must give a different name to each of the {table.shape[1]} columns")
-    return by_name(path, dict(zip(names, table.T, strict=True)))
-
-
-@dataclass
-class _Lines:
-    """A file's lines without trailing separators or empty rows. Remembers the latest, for a message about it."""
-
-    file: Iterable[str]
-    number: int = 0
-    text: str = ""
-    gap: int = 0
-    """The number of the last empty line that lies between two others."""
-
-    def __iter__(self) -> Iterator[str]:
-        for number, line in enumerate(self.file, 1):
-            if text := line.rstrip(", \t\n"):
-                if 0 < self.number < number - 1:
-                    self.gap = number - 1
-                self.number, self.text = number, text
-                yield text
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
-
-
-def _variables(path: Path, variables: Mapping[str, Any]) -> Capture:
-    """A lone matrix is samples by channels. Otherwise vectors go by name, and a matrix's columns as `name.1`..."""
-    arrays = {
-        name: value.squeeze()
-        for name, value in variables.items()
-        if isinstance(value, np.ndarray) and value.dtype.kind in REAL_KINDS
-    }
-    rate_hz = float(arrays["rate_hz"].item()) if "rate_hz" in arrays else None
-    capture = by_name(path, {name: array for name, array in arrays.items() if array.ndim == 1}, rate_hz)
-    matrices = {name: array for name, array in arrays.items() if array.ndim == 2}
-    if not capture.channels and len(matrices) == 1:
-        return by_position(path, list(_matrix(*matrices.values()).T), capture.rate_hz)
-    columns = {
-        f"{name}.{number}": column
-        for name, matrix in matrices.items()
-        if matrix.shape[1] <= MAX_COLUMNS
-        for number, column in enumerate(matrix.T, 1)
-    }
-    return replace(capture, channels={**capture.channels, **columns})
-
-
-def _matrix(array: NDArray[Any]) -> NDArray[Any]:
-    if array.dtype.kind not in REAL_KINDS or array.ndim not in (1, 2) or array.shape[1:] > (MAX_COLUMNS,):
-        raise ValueError(
-            f"it holds {array.dtype} of shape {array.shape}, not real samples by at most {MAX_COLUMNS} channels"
-        )
-    return array if array.ndim == 2 else array[:, None]
-
-
-READERS: dict[str, Callable[[Path], Capture]] = {".csv": _csv, ".mat": _mat, ".npy": _npy, ".npz": _npz}
+        for name, column in part.channels.items():
+            joint = part.path.stem if len(part.channels) == 1 else f"{part.path.stem}.{name}"
+            if joint in channels:
+                raise InputError(
+                    f"{folder} has several files called {part.path.stem}; name the folder of one recording"
+                )
+            channels[joint] = column
+            units |= {joint: part.units[name]} if name in part.units else {}
+    problem = next((part.problem for part in parts if part.problem), "")
+    return replace(first, path=folder, channels=channels, named=True, units=units, problem=problem, layout=layout)

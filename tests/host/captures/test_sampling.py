@@ -53,19 +53,18 @@ def test_a_truncated_file_is_refused(tmp_path, name, kept):
     [
         ("", "no samples"),
         ("va,vb,vc\n", "no samples"),
-        ("va;vb;vc\n1;2;3\n", "separated by commas"),
         ("va,vb,vc\n1,2,3\n1,2\n", "line 3 is '1,2'"),
-        ("va,vb,vc\n#N/A,2,3\n1,2,3\n", "line 2 is '#N/A"),
+        ("va,vb,vc\n#N/A,2,3\n1,2,3\n", "va is nan at sample 1"),
         ("v\n1\n\n3\n", "line 3 is empty"),
         ("t,v\nnan,1\n1,1\n", "'t' is nan at sample 1"),
         ("va,vb,vc\n1,5,2,5,3,5\n", "each of the 6 columns"),
-        ("va,va,vc\n1,2,3\n", "different name"),
+        ("va,va,vc\n1,2,3\n", r"\(va.1, va.2, vc\)"),
         ("va,vb,vc\n1,2,3\n1,nan,3\n", "vb is nan at sample 2"),
         ("x,y,z\n1,2,3\n", r"\(x, y, z\), of which 0 match va"),
         ("a,va,vb,vc\n0,1,2,3\n", "of which 2 match va"),
         ("1,2\n", "has 2 channels"),
-        ("t,va,vb,vc\n" + "".join(f"{t},1,2,3\n" for t in (0, 1, 2, 4, 5, 6)), "from 2 to 4 s at sample 4"),
-        ("t,va,vb,vc\n1,1,2,3\n0,1,2,3\n", "evenly spaced"),
+        ("t_us,va,vb,vc\n" + "".join(f"{t},1,2,3\n" for t in (0, 1, 2, 4, 5, 6)), "gap before sample 4"),
+        ("t,va,vb,vc\n1,1,2,3\n0,1,2,3\n", "backwards, from 1 to 0"),
         ("t,va,vb,vc\n0,1,2,3\n0.001,1,2,3\n", "1000 Hz, but igbt-cwt needs from 38400"),
     ],
 )
@@ -91,7 +90,7 @@ def test_channels_can_be_chosen(tmp_path):
 
 def test_a_vector_beside_a_matrix_is_not_taken_for_the_only_channel(tmp_path):
     savemat(path := tmp_path / "mixed.mat", {"data": VOLTS, "speed": A})
-    with pytest.raises(InputError, match=r"\(speed, data.1, data.2, data.3\)"):
+    with pytest.raises(InputError, match=r"\(data.1, data.2, data.3, speed\)"):
         to_stream(read_capture(path), BEARING)
 
 

@@ -1,0 +1,168 @@
+"""What the first lines of a text file show: where its table begins, what each column is, and the settings around it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from drivewatch.host.captures import vocabulary
+from drivewatch.host.captures.dialect import Dialect, Kind, find_decimal, find_delimiter, kind
+from drivewatch.host.captures.layout import Layout
+
+Row = list[str]
+NAME_KEYS = {"tracename", "source", "channel", "channelname", "signalname", "name"}
+UNIT_KEYS = {"vunit", "verticalunits", "verticalunit", "yunitlabel", "yunits", "unit", "units"}
+AXIS_KEYS = {"hunit", "horizontalunits", "xdimension", "xunits"}
+
+
+@dataclass(frozen=True)
+class Header:
+    dialect: Dialect
+    above: list[Row]
+    """Every line before the first sample."""
+    title_row: Row
+    kinds: dict[int, Kind]
+    """Of the columns to read, by position."""
+    width: int
+    names: dict[int, str]
+    units: dict[int, str]
+    rates_hz: set[float]
+
+
+def read_header(lines: Sequence[str], layout: Layout) -> Header:
+    delimiter = find_delimiter(_latter([line for line in lines if re.search(r"\d", line)])[-20:])
+    rows = [Dialect(delimiter).cells(line) for line in lines]
+    start = _first_sample(rows)
+    above, keys = rows[:start], {row[0] for row in rows[:start] if row and kind(row[0]) == "text"}
+    body = [row for row in rows[start:] if "number" in map(kind, row) and row[0] not in keys]
+    width = max(map(len, _latter(body)), default=0)
+    columns = [[cell(row, at) for row in body] for at in range(max(map(len, body), default=0))]
+    beside = _beside(columns)
+    kinds = {at: found for at in range(width) if at not in beside and (found := _column_kind(columns[at]))}
+    numbers = [at for at in kinds if kinds[at] == "number"]
+    if not numbers:
+        raise ValueError("it holds no samples: no column is of numbers")
+
+    titles, units = _titles([row for row in above if row], numbers, layout)
+    settings = [
+        *(pair for row in above for pair in _settings(row)),
+        *(pair for row in body[:100] for pair in _settings([cell(row, at) for at in beside])),
+        *zip(titles[width:], units[width:], strict=False),
+    ]
+    if any(vocabulary.key(name) in AXIS_KEYS and text.lower() in ("hz", "frequency") for name, text in settings):
+        raise ValueError("it holds a spectrum, not samples over time")
+    decimal = layout.decimal or find_decimal([[one for one in columns[at] if kind(one) == "number"] for at in numbers])
+    names = {at: cell(titles, at) for at in kinds} if titles else _listed(NAME_KEYS, settings, numbers)
+    stated = {at: cell(units, at).strip("()[]") for at in numbers} if units else _listed(UNIT_KEYS, settings, numbers)
+    rates_hz = vocabulary.stated_rates_hz(settings)
+    return Header(Dialect(delimiter, decimal), above, titles, kinds, max(width, len(titles)), names, stated, rates_hz)
+
+
+def cell(row: Row, at: int) -> str:
+    return row[at] if at < len(row) else ""
+
+
+def _latter(items: list) -> list:
+    """Those that are surely of the table, however long its header."""
+    return items[-max(len(items) // 4, 3) :]
+
+
+def _first_sample(rows: list[Row]) -> int:
+    shapes = [tuple(map(kind, row)) for row in rows]
+    usual = Counter(reversed(_latter([shape for shape in shapes if "number" in shape])))
+    if not usual:
+        raise ValueError("it holds no samples: no line has a plain number between tabs, commas, semicolons or spaces")
+    ((shape, _),) = usual.most_common(1)
+    values = [at for at, found in enumerate(shape) if found in ("number", "stamp")]
+
+    def kinds(line: int) -> list[Kind]:
+        """A setting for each channel, after its name in a column that samples leave empty, has none."""
+        if values[0] == 1 and shape[0] == "empty" and shapes[line][:1] == ("text",):
+            return ["text"]
+        return [kind(cell(rows[line], at)) for at in values]
+
+    start = next(line for line in range(len(rows)) if kinds(line) == [shape[at] for at in values])
+    # A faulty first sample must meet the parser, not pass for a header.
+    for line in reversed(range(start)):
+        if rows[line] and (kinds(line)[0] == "text" or (kinds(line)[0] == "empty" and "text" in kinds(line))):
+            break
+        start = line if {"number", "missing"} & set(kinds(line)) else start
+    counted = [cell for cell in rows[start] if cell]
+    numbered = len(counted) > 1 and counted == [str(number) for number in range(len(counted))]
+    return start + (start == 0 and numbered and any("." in cell for row in rows[1:2] for cell in row))
+
+
+def _beside(columns: list[list[str]]) -> list[int]:
+    """The columns of settings beside the table: they end early, and the first begins with a name."""
+    short = [at for at, column in enumerate(columns) if not any(column[len(column) * 3 // 4 :])]
+    return short if any(kind(columns[at][0]) == "text" and at + 1 in short for at in short) else []
+
+
+def _column_kind(column: list[str]) -> Kind | None:
+    # `1.5 V` and `1,234.5` are numbers badly spelt, which the parser must refuse, and not labels.
+    kinds = ("number" if kind(one) == "text" and re.match(r"[-+]?[\d ']+[.,]\d", one) else kind(one) for one in column)
+    counts = Counter("number" if found == "missing" else found for found in kinds if found != "empty")
+    return max(counts, key=counts.__getitem__, default=None)  # type: ignore[return-value]
+
+
+def _titles(above: list[Row], numbers: list[int], layout: Layout) -> tuple[Row, Row]:
+    """The rows of names and of units that end the header. Either may be empty."""
+
+    def spans(row: Row) -> bool:
+        cells = [cell(row, at) for at in numbers]
+        values = sum(kind(one) not in ("text", "missing") and not re.fullmatch(r"\d?\d?", one) for one in cells)
+        is_setting = vocabulary.states_rate(row[0]) or (len(row) == 1 and re.search("[:=]", row[0]))
+        return len(row) > numbers[-1] and any(cells) and not values and not is_setting
+
+    def of_units(row: Row) -> bool:
+        cells = [one for at in numbers if (one := cell(row, at))]
+        if not cells or any(vocabulary.time_unit(one) == "" for one in row) or "number" in map(kind, cells):
+            return False
+        return bool(vocabulary.seconds(cells[0])) or 2 * sum(map(vocabulary.is_unit, cells)) > len(cells)
+
+    if not above:
+        return [], []
+    *_, before, last = [[], *above]
+    if len(last) > 1 and numbers[0] == 1 and any(vocabulary.key(row[0]) == "tracename" for row in above):
+        return [], []
+    if before and spans(before) and of_units(last) and (len(numbers) > 1 or last[-1][0] in "(["):
+        return _unmarked(before), last
+    if spans(last):
+        return _unmarked(last), []
+    if not layout.columns and all(kind(one) == "text" for one in last):
+        # Decimal commas between commas give up to twice as many cells as names.
+        if len(last) < len(numbers) <= 2 * len(last) and (len(last) > 1 or re.fullmatch(r"\w+", last[0])):
+            raise ValueError(f"its row of names has {len(last)}, but must name each of the {len(numbers)} columns")
+    elif not layout.columns and before and spans(before) and len(before) == len(last) > 2:
+        raise ValueError(f"the row after its names begins with {last[0]!r}, and is neither units nor a sample")
+    return [], []
+
+
+def _unmarked(titles: Row) -> Row:
+    """Without the sign that makes the row a comment to other programs. Numbers from 0 are no names."""
+    if (names := [title for title in titles if title]) == [str(number) for number in range(len(names))]:
+        return ["index" if not title else "" for title in titles]
+    return [re.sub(r"^[#%]\s*(?=\S)", "", titles[0]), *titles[1:]]
+
+
+def _settings(row: Row) -> Iterator[tuple[str, str]]:
+    """Each name with each of its values, from `name = value` in a cell or from the cells that follow a name."""
+    for text in row:
+        if (match := re.fullmatch(r"([^:=]+)[:=]\s*(\S.*?):?", text)) and not text[0].isdigit():
+            yield match[1], match[2]
+    values = [text for text in row[1:] if text]
+    if row and kind(row[0]) == "text":
+        if len(values) == 2 and kind(values[0]) == "number" and kind(values[1]) == "text":
+            values = [" ".join(values)]
+        yield from ((row[0], text) for text in values)
+    yield from ((name, text) for name, text in pairwise(row[1:]) if vocabulary.states_rate(name))
+
+
+def _listed(keys: set[str], settings: list[tuple[str, str]], numbers: list[int]) -> dict[int, str]:
+    """A setting with a value for each channel, by column. Time comes before all channels, or before each."""
+    values = [text.rpartition(":")[2] for name, text in settings if vocabulary.key(name) in keys]
+    for places in (numbers, numbers[1:], numbers[1::2]):
+        if len(places) == len(values):
+            return dict(zip(places, values, strict=True))
+    return {}

@@ -1,0 +1,171 @@
+"""From the columns that any reader finds to a capture: which is time, which an index, and which are channels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from drivewatch.host.captures import vocabulary
+from drivewatch.host.captures.capture import Capture, Changes
+from drivewatch.host.captures.columns import MAX_BYTES, MAX_COLUMNS, Column, steady_step
+from drivewatch.host.captures.layout import Layout
+from drivewatch.host.captures.timing import Interpolated, timing
+
+MAX_CHANGES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    """Empty if the file gives none."""
+    values: Column
+    unit: str = ""
+
+
+@dataclass
+class Table:
+    fields: list[Field]
+    rates_hz: set[float] = field(default_factory=set)
+    """Those that the file states outright."""
+    clock: Column | None = None
+    """Seconds, from stamps that by their type can be nothing but time."""
+    labels: dict[str, Changes] = field(default_factory=dict)
+    gaps: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def extend_changes(changes: Changes, at: int, texts: Any) -> None:
+    """Adds an Arrow array of text whose first row is sample `at`."""
+    import pyarrow.compute as pc
+
+    runs = pc.run_end_encode(pc.utf8_trim_whitespace(texts.cast("string").fill_null("")))
+    for start, text in zip([0, *runs.run_ends.to_pylist()], runs.values.to_pylist(), strict=False):
+        if not changes or changes[-1][1] != text:
+            changes.append((at + start, text))
+    if len(changes) > MAX_CHANGES:
+        raise ValueError(f"a column of text changes over {MAX_CHANGES} times, too often for labels; remove it")
+
+
+def to_capture(path: Path, table: Table, layout: Layout) -> Capture:
+    fields = _arranged(path, table.fields, layout)
+    rate_hz = min(table.rates_hz) if len(table.rates_hz) == 1 else None
+    axes = [] if table.clock is None else [Field("time", table.clock, "s")]
+    axes[:0] = [axis for place, one in enumerate(fields) if (axis := _as_time(one, place, rate_hz))]
+    fields = [one for one in fields if not any(one.values is axis.values for axis in axes)]
+    named = any(one.name for one in fields)
+    index = next((one for one in fields[:2] if named and len(fields) > 1 and _is_index(one)), None)
+    fields = [one for one in fields if one is not index]
+    notes = list(table.notes)
+    if axes and (others := [one.name for one in fields if len(one.values) != len(axes[0].values)]):
+        notes.append(f"left out, as their length is not that of {axes[0].name!r}: {', '.join(others)}")
+        fields = [one for one in fields if len(one.values) == len(axes[0].values)]
+    if not any(len(one.values) for one in fields):
+        raise ValueError("it holds no samples" + "".join(f"; {note}" for note in notes))
+
+    names = _distinct_names(fields)
+    channels = {name: one.values for name, one in zip(names, fields, strict=True)}
+    units = {name: one.unit for name, one in zip(names, fields, strict=True) if one.unit}
+    capture = Capture(path, channels, named, rate_hz, units, table.gaps, table.labels, notes, layout=layout)
+    if len(table.rates_hz) > 1:
+        rates = " and ".join(f"{rate:g}" for rate in sorted(table.rates_hz))
+        return replace(capture, problem=f"it states rates of {rates} Hz; read or export one group of channels")
+    if layout.ignore_time or capture.samples < 2:
+        return capture
+    if axes:
+        return _timed(capture, axes)
+    if index:
+        counted = timing(index.name, index.values)
+        uneven = "" if counted.step == 1 else f"its index {index.name!r} often skips or repeats"
+        return replace(capture, gaps=sorted({*table.gaps, *counted.gaps}), problem=uneven)
+    return capture
+
+
+def _arranged(path: Path, fields: list[Field], layout: Layout) -> list[Field]:
+    if layout.rows != "samples" and fields:
+        matrix = np.array([one.values[:] for one in fields])
+        turned = [Field("", row) for row in matrix.T] if layout.rows == "channels" else []
+        fields = turned or [Field(path.stem, matrix.T.ravel())]
+    if len(fields) > MAX_COLUMNS:
+        raise ValueError(
+            f"it has {len(fields)} columns, over the limit of {MAX_COLUMNS} channels; "
+            "if its rows are channels or cycles, say so with the layout's `rows`"
+        )
+    if layout.columns:
+        if len(layout.columns) != len(fields):
+            raise ValueError(f"it has {len(fields)} columns of numbers, but {len(layout.columns)} names were given")
+        fields = [replace(one, name=name) for one, name in zip(fields, layout.columns, strict=True)]
+    return [one if one.unit else _with_unit(one, fields) for one in fields]
+
+
+def _with_unit(one: Field, fields: Sequence[Field]) -> Field:
+    """Moves a unit out of the name, unless only that tells the name from another."""
+    name, unit = vocabulary.split_unit(one.name)
+    twins = {other.name for other in fields if vocabulary.split_unit(other.name)[0] == name}
+    return Field(one.name if len(twins) > 1 and vocabulary.time_unit(name) is None else name, one.values, unit)
+
+
+def _as_time(one: Field, place: int, rate_hz: float | None) -> Field | None:
+    """The field with its unit of time, if its name, its unit or the stated rate shows it to be time."""
+    in_name = vocabulary.time_unit(one.name.rpartition(".")[2] or one.name)
+    if one.name[:1] == "T" and not one.name[1:2].isalpha() and not vocabulary.seconds(one.unit or in_name or ""):
+        in_name = None  # As likely a temperature or a torque.
+    if in_name is not None and not (in_name == "" and vocabulary.UNIT.fullmatch(one.unit)):
+        return replace(one, unit=one.unit or in_name)
+    step = steady_step(one.values) if rate_hz and (place == 0 or not one.name) else None
+    if step and rate_hz and not one.unit and math.isclose(step * rate_hz, 1, rel_tol=0.01):
+        return Field(one.name or "time", one.values, "s")
+    return one if place == 0 and vocabulary.seconds(one.unit) else None
+
+
+def _is_index(one: Field) -> bool:
+    return bool(vocabulary.INDEX.fullmatch(one.name)) and steady_step(one.values) == 1
+
+
+def _distinct_names(fields: Sequence[Field]) -> list[str]:
+    names = [one.name or str(number) for number, one in enumerate(fields, 1)]
+    return [f"{name}.{names[:at].count(name) + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
+
+
+def _timed(capture: Capture, axes: Sequence[Field]) -> Capture:
+    axis, *others = axes
+    if not (scale := vocabulary.seconds(axis.unit or "s")):
+        raise ValueError(f"{axis.name!r} is in {axis.unit!r}, which is no unit of time such as s, ms or us")
+    if not axis.unit:
+        capture = replace(capture, notes=[*capture.notes, f"{axis.name!r} states no unit, and is read as seconds"])
+    found = timing(axis.name, axis.values)
+    if any(other.name == axis.name and not _alike(axis, other, found.step or 0) for other in others):
+        return replace(capture, rate_hz=None, problem=f"its columns called {axis.name!r} differ; export a common one")
+    if capture.layout.interpolate_hz:
+        return _interpolated(capture, np.asarray(axis.values[:], np.float64) * scale, capture.layout.interpolate_hz)
+    if found.step is None:
+        problem = f"{axis.name!r} is not evenly spaced; export with a fixed step, or set the layout's `interpolate_hz`"
+        return replace(capture, rate_hz=None, problem=problem + " or `ignore_time`")
+    rate_hz = vocabulary.tidy(1 / (found.step * scale))
+    if capture.rate_hz and math.isclose(rate_hz, capture.rate_hz, rel_tol=0.01 if found.rounded else 1e-4):
+        rate_hz = capture.rate_hz
+    elif capture.rate_hz:
+        note = f"it states {capture.rate_hz:g} Hz, but the rate is taken from {axis.name!r}"
+        capture = replace(capture, notes=[*capture.notes, note])
+    return replace(capture, rate_hz=rate_hz, gaps=found.gaps)
+
+
+def _alike(axis: Field, other: Field, step: float) -> bool:
+    ends = (slice(0, 1000), slice(-1000, None))
+    return all(np.allclose(axis.values[end], other.values[end], rtol=0, atol=step / 2) for end in ends)
+
+
+def _interpolated(capture: Capture, stamps: Any, rate_hz: float) -> Capture:
+    if (samples := (stamps[-1] - stamps[0]) * rate_hz) > MAX_BYTES / 8:
+        raise ValueError(f"at {rate_hz:g} Hz it would have {samples:.3g} samples, over the limit of {MAX_BYTES // 8}")
+    channels = {
+        name: Interpolated(stamps, np.array(column[:], np.float64), 1 / rate_hz)
+        for name, column in capture.channels.items()
+    }
+    labels = {
+        name: [(math.ceil((stamps[at] - stamps[0]) * rate_hz), text) for at, text in changes]
+        for name, changes in capture.labels.items()
+    }
+    return replace(capture, channels=channels, labels=labels, rate_hz=rate_hz, gaps=())

@@ -1,0 +1,90 @@
+"""The rate and the gaps that a column of time stamps shows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from drivewatch.host.captures.columns import Column, Floats, chunks
+
+MAX_IRREGULAR = 0.1
+"""The share of steps that may be gaps."""
+MAX_DRIFT = 0.05
+DRIFT_STEPS = 128
+
+
+@dataclass(frozen=True)
+class Timing:
+    step: float | None
+    """In the stamps' unit. None if they are uneven."""
+    gaps: tuple[int, ...] = ()
+    rounded: bool = False
+    """The stamps are too coarse to show each step."""
+
+
+def timing(name: str, stamps: Column) -> Timing:
+    """A step within half of the usual one is jitter. Any other is a gap, unless such steps are common."""
+    usual = float(np.median([np.median(_steps(name, *chunk)) for chunk in chunks(stamps, overlap=1)]))
+    gaps: list[int] = []
+    total, local = 0.0, []
+    for at, values in chunks(stamps, overlap=1):
+        steps = np.diff(values)
+        regular = np.abs(steps - usual) < usual / 2
+        gaps += (at + 1 + np.flatnonzero(~regular)).tolist()
+        if len(gaps) > min(max(MAX_IRREGULAR * len(stamps), 2), 1e6) or len(gaps) == len(stamps) - 1:
+            return Timing(_rounded_step(stamps), rounded=True)
+        steps = steps[regular]
+        total += steps.sum()
+        if size := min(DRIFT_STEPS, len(stamps) // 4):
+            local.append(steps[: len(steps) // size * size].reshape(-1, size).mean(axis=1))
+    step = float(total / (len(stamps) - 1 - len(gaps)))
+    if any((np.abs(means / step - 1) > MAX_DRIFT + 1 / size).any() for means in local):
+        return Timing(None)
+    return Timing(step, tuple(gaps))
+
+
+def _steps(name: str, at: int, values: Floats) -> Floats:
+    if not (finite := np.isfinite(values)).all():
+        raise ValueError(f"{name!r} is {values[finite.argmin()]} at sample {at + finite.argmin() + 1}")
+    if (back := np.flatnonzero((steps := np.diff(values)) < 0)).size:
+        before, after = values[back[0] : back[0] + 2]
+        raise ValueError(
+            f"{name!r} runs backwards, from {before:.12g} to {after:.12g} at sample {at + back[0] + 2}; "
+            "sort the rows, or cut the file there"
+        )
+    return steps
+
+
+def _rounded_step(stamps: Column) -> float | None:
+    """The step of even samples whose stamps have too few digits: each is then within a tick of a straight line."""
+    ticks, least, changes = [], np.inf, []
+    for at, values in chunks(stamps, overlap=1):
+        if (moved := np.flatnonzero(steps := np.diff(values))).size:
+            ticks.append(np.percentile(steps[moved], 90, method="lower"))
+            least = min(least, steps[moved].min())
+            changes += [(at + index + 1, values[index + 1]) for index in moved[[0, -1]]]
+    if not changes or changes[0] == changes[-1]:
+        return None
+    (first, start), (last, end) = changes[0], changes[-1]
+    step = float((end - start) / (last - first))
+    for at, values in chunks(stamps):
+        line = start + step * (np.arange(len(values)) + at - first)
+        if np.abs(values - line).max() > 1.001 * max(ticks) + (step if max(ticks) > 3 * step else 0):
+            return None
+    # A solver with a variable step may stay near the line too, but it takes some very short steps.
+    return step if least > 0.45 * step else None
+
+
+@dataclass(frozen=True)
+class Interpolated:
+    """A column on an even grid that starts at the first stamp."""
+
+    stamps: Floats
+    values: Floats
+    step: float
+
+    def __len__(self) -> int:
+        return int((self.stamps[-1] - self.stamps[0]) / self.step + 1e-6) + 1
+
+    def __getitem__(self, span: slice) -> Floats:
+        grid = self.stamps[0] + self.step * np.arange(*span.indices(len(self)))
+        return np.interp(grid, self.stamps, self.values)
