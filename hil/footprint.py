@@ -64,6 +64,10 @@ def measure(image: Image, arena_bytes: int, interrupt_entry: str | None) -> dict
     for section in image.sections:
         if (part := section.name.rpartition(".")[2]) in PARTS:
             (ram if section.in_ram else flash)[part] += section.bytes
+    stack = StackAnalysis(image)
+    monitor_stack_bytes = _library_stack_bytes(image, stack, interrupt_entry)
+    unreached = (each for each in set(image.functions) - stack.reached if each.section.endswith(".runtime"))
+    flash["runtime"] -= sum(function.bytes for function in unreached)
     # The application owns the library's state, but it is the library that needs it.
     ram["network"] += arena_bytes
     ram["front_end"] += image.symbols["subject_memory"].bytes - _GUARDS_BYTES - arena_bytes
@@ -71,7 +75,6 @@ def measure(image: Image, arena_bytes: int, interrupt_entry: str | None) -> dict
     total, stack_bytes = total_usage(image), worst_stack_bytes(image)
     flash["application"] = total.flash_bytes - monitor.flash_bytes
     ram["application"] = total.ram_bytes - stack_bytes - monitor.ram_bytes
-    monitor_stack_bytes = _library_stack_bytes(image, interrupt_entry)
     return {
         "flash_bytes": total.flash_bytes,
         "ram_bytes": total.ram_bytes,
@@ -102,8 +105,7 @@ def print_footprint(footprint: dict[str, Any], board: Board) -> None:
         )
 
 
-def _library_stack_bytes(image: Image, interrupt_entry: str | None) -> int:
-    stack = StackAnalysis(image)
+def _library_stack_bytes(image: Image, stack: StackAnalysis, interrupt_entry: str | None) -> int:
     library = [function for function in image.functions if function.section in (".text.front_end", ".text.network")]
     deepest = max(map(stack.worst_bytes, library))
     return deepest + (stack.worst_bytes(image.symbols[interrupt_entry]) if interrupt_entry else 0)

@@ -43,6 +43,11 @@ class StackAnalysis:
             self._depths[function] = frame_bytes + max(below, default=0)
         return self._depths[function]
 
+    @property
+    def reached(self) -> set[Symbol]:
+        """The functions asked about so far, and all that they call."""
+        return set(self._depths)
+
     def _scan(self, function: Symbol) -> tuple[int, set[Symbol]]:
         frame_bytes, callees, previous = 0, set(), ""
         constants: dict[str, int] = {}

@@ -47,6 +47,7 @@ def test_parts_add_up_to_the_image_and_builds_repeat(build, compiler):
     assert footprint["flash_bytes"] == sum(part["flash_bytes"] for part in parts.values())
     assert footprint["ram_bytes"] == sum(part["ram_bytes"] for part in parts.values()) + footprint["stack_bytes"]
     assert 7000 < parts["network"]["flash_bytes"] < 7400
+    assert footprint["monitor_flash_bytes"] < parts["network"]["flash_bytes"] + 32, "the toy calls no runtime"
     assert footprint["monitor_ram_bytes"] == 1000 + footprint["monitor_stack_bytes"]
 
 
