@@ -1,5 +1,7 @@
 /* An STM32G4 at 170 MHz from its internal oscillator, with LPUART1 on PA2 and PA3. Never yet run on silicon. */
-#include "board.h"
+#define UART_BASE 0x40008000u
+#define UART_IRQ 91
+#include "stm32_uart.h"
 
 #define RCC_CR REGISTER(0x40021000u)
 #define RCC_CFGR REGISTER(0x40021008u)
@@ -11,18 +13,8 @@
 #define FLASH_ACR REGISTER(0x40022000u)
 #define GPIOA_MODER REGISTER(0x48000000u)
 #define GPIOA_AFRL REGISTER(0x48000020u)
-#define LPUART_CR1 REGISTER(0x40008000u)
-#define LPUART_CR3 REGISTER(0x40008008u)
-#define LPUART_BRR REGISTER(0x4000800Cu)
-#define LPUART_ISR REGISTER(0x4000801Cu)
-#define LPUART_RDR REGISTER(0x40008024u)
-#define LPUART_TDR REGISTER(0x40008028u)
-#define NVIC_ISER2 REGISTER(0xE000E108u)
-#define NVIC_ICER2 REGISTER(0xE000E188u)
-#define NVIC_ICPR2 REGISTER(0xE000E288u)
 
 #define CLOCK_HZ 170000000ull
-#define LPUART_IRQ_BIT (1u << (91 - 64))
 
 enum {
     CR_PLLON = 1 << 24,
@@ -34,14 +26,7 @@ enum {
     PLLCFGR_R_ENABLE = 1 << 24,
     APB1ENR1_PWR = 1 << 28,
     ACR_LATENCY = 15,
-    ACR_PREFETCH = 1 << 8,
-    CR1_UE = 1 << 0,
-    CR1_RE = 1 << 2,
-    CR1_TE = 1 << 3,
-    CR1_RXNEIE = 1 << 5,
-    CR3_OVRDIS = 1 << 12,
-    ISR_RXNE = 1 << 5,
-    ISR_TXE = 1 << 7
+    ACR_PREFETCH = 1 << 8
 };
 
 /* Above 150 MHz the regulator must boost, and the bus must pass a microsecond at half speed on the way up. */
@@ -73,31 +58,5 @@ void board_init(void)
     (void)RCC_APB1ENR2; /* the clocks take two cycles to arrive */
     GPIOA_AFRL = (GPIOA_AFRL & ~0xFF00u) | 12u << 8 | 12u << 12;
     GPIOA_MODER = (GPIOA_MODER & ~0xF0u) | 2u << 4 | 2u << 6;
-    LPUART_BRR = (uint32_t)((256 * CLOCK_HZ + BOARD_BAUD / 2) / BOARD_BAUD);
-    LPUART_CR3 = CR3_OVRDIS; /* a lost byte is the checksum's business */
-    LPUART_CR1 = CR1_UE | CR1_RE | CR1_TE | CR1_RXNEIE;
-}
-
-/* The interrupt only wakes the core: it is never taken. */
-uint8_t board_read(void)
-{
-    while (!(LPUART_ISR & ISR_RXNE)) {
-        __asm volatile("cpsid i" ::: "memory");
-        NVIC_ICPR2 = LPUART_IRQ_BIT;
-        NVIC_ISER2 = LPUART_IRQ_BIT;
-        if (!(LPUART_ISR & ISR_RXNE))
-            __asm volatile("dsb\n wfi" ::: "memory");
-        NVIC_ICER2 = LPUART_IRQ_BIT;
-        __asm volatile("dsb\n isb\n cpsie i" ::: "memory");
-    }
-    return (uint8_t)LPUART_RDR;
-}
-
-void board_write(const uint8_t *data, size_t bytes)
-{
-    while (bytes--) {
-        while (!(LPUART_ISR & ISR_TXE)) {
-        }
-        LPUART_TDR = *data++;
-    }
+    uart_start((uint32_t)((256 * CLOCK_HZ + BOARD_BAUD / 2) / BOARD_BAUD));
 }
