@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 WORD = 4
+SLICE_CYCLES = 600_000
+"""What one call of a layer should take at most. The scheduler may add half, to finish what is wanted."""
 
 
 @dataclass(frozen=True, eq=False)

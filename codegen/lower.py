@@ -16,7 +16,7 @@ from drivewatch.codegen.kernels.pool import Statistic, global_pool, pool
 from drivewatch.codegen.kernels.rearrange import rearrange
 from drivewatch.codegen.kernels.requantize import Filters
 from drivewatch.codegen.kernels.softmax import softmax
-from drivewatch.codegen.layers import Buffer, Layer, Network, Window
+from drivewatch.codegen.layers import SLICE_CYCLES, Buffer, Layer, Network, Window
 from drivewatch.codegen.passes.tables import Table
 
 ROW_CYCLES = 30
@@ -87,20 +87,22 @@ def _layers(op: Op, sources: tuple[Buffer, ...], target: Buffer, core: Core, use
 
 
 def _weighted(op: Conv | Dense, source: Buffer, target: Buffer, core: Core, use_cmsis: bool) -> Layer:
-    exact = Filters.of(op)
-    filters = exact.simplified()
+    filters = Filters.of(op).simplified()
     if isinstance(op, Conv):
         geometry, groups = Geometry.of(op), op.groups
     else:
         rows = source.size // op.weights.shape[1]
         geometry, groups = Geometry(Axis(rows, rows), Axis(), op.weights.shape[1]), 1
     is_depthwise = 1 < groups == geometry.channels
-    if use_cmsis and (groups == 1 or is_depthwise) and cmsis.takes(geometry, len(op.weights)):
-        layer = cmsis.convolution(op.name, source, target, geometry, filters, is_depthwise, core)
-    elif is_depthwise:
-        layer = depthwise(op.name, source, target, geometry, filters, core.dsp)
-    else:
-        layer = convolution(op.name, source, target, geometry, filters, groups, core.dsp)
+    for cut in geometry.ever_shorter_rows():
+        if use_cmsis and (groups == 1 or is_depthwise) and cmsis.takes(cut, len(op.weights)):
+            layer = cmsis.convolution(op.name, source, target, cut, filters, is_depthwise, core)
+        elif is_depthwise:
+            layer = depthwise(op.name, source, target, cut, filters, core.dsp)
+        else:
+            layer = convolution(op.name, source, target, cut, filters, groups, core.dsp)
+        if layer.cycles(1) <= SLICE_CYCLES:
+            break
     if filters.can_overflow().any():
         return replace(layer, why=f"{layer.why}; some inputs overflow its 32-bit sums, which wrap as in TFLite Micro")
     return layer

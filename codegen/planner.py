@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from drivewatch.codegen.arena import Arena, bytes_in_use, pack
-from drivewatch.codegen.layers import Buffer, Layer, Network, round_up
+from drivewatch.codegen.layers import SLICE_CYCLES, Buffer, Layer, Network, round_up
 from drivewatch.codegen.schedule import MOVE_CYCLES_A_BYTE, STEP_CYCLES, Schedule, schedule
 
 RAM_EXPONENT = 0.1
@@ -16,8 +16,6 @@ STEP_FLASH_PRICE = 60
 """In cycles: what we would pay to save the flash of one step in the table."""
 MAX_CALLS = 256
 """For one layer, which bounds that table and the time to plan."""
-SLICE_CYCLES = 600_000
-"""No call takes more than one row if it would run longer than this."""
 BYTE_PRICES = (0, 0.25, 1, 4, 16, 64, 256, 1e9)
 """In cycles: what a layer might pay to need a byte less."""
 MAX_SIZE_LIMITS = 7

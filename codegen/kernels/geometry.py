@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from drivewatch.codegen.graph import Conv, Pool
@@ -63,6 +64,15 @@ class Geometry:
     @property
     def row_bytes(self) -> int:
         return self.columns.size * self.channels
+
+    def ever_shorter_rows(self) -> Iterator[Geometry]:
+        """This geometry; then, if each pixel stands alone, the same pixels in rows of each width that divides ours."""
+        yield self
+        if all(axis == Axis(axis.size, axis.size) for axis in (self.rows, self.columns)):
+            for width in range(self.columns.size // 2, 0, -1):
+                if self.columns.size % width == 0:
+                    height = self.rows.size * self.columns.size // width
+                    yield Geometry(Axis(height, height), Axis(width, width), self.channels)
 
     def window(self, buffer: Buffer) -> Window:
         rows, size = self.rows, self.row_bytes

@@ -81,3 +81,11 @@ def test_a_very_deep_network_compiles(tmp_path):
     for _ in range(400):
         x = sketch.pool(x, "average", (2, 1), (1, 1), "same")
     check_on_host(networks({1: sketch.graph(x)}), tmp_path, ["-O0"])
+
+
+def test_a_costly_row_of_a_pointwise_layer_takes_several_steps(tmp_path):
+    sketch = Sketch(7)
+    graph = sketch.graph(sketch.conv(sketch.input(1, 2, 21, 256), 256))
+    report = compile_graph(graph, Options(stream=True)).report
+    assert report["longest_step_cycles_estimated"] < 1_000_000 < report["cycles_estimated"] / 2
+    check_on_host(networks({1: graph}), tmp_path)
