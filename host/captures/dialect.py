@@ -57,10 +57,11 @@ def find_delimiter(lines: Sequence[str]) -> str:
 
     def unexplained(delimiter: str) -> int:
         rows = [Dialect(delimiter).cells(line) for line in lines]
-        return sum(len(cell) for row in rows for cell in row if kind(cell) == "text")
+        return sum(len(cell) + 9 * ("," in cell) for row in rows for cell in row if kind(cell) == "text")
 
     present = [one for one in DELIMITERS if 2 * sum(one in line.strip(" ") for line in lines) >= len(lines)]
-    return min(present, key=unexplained, default=",")
+    spaced = [" "] * (present in ([" "], [",", " "]))
+    return min([one for one in present if one != " "] + spaced, key=unexplained, default=",")
 
 
 def find_decimal(columns: Sequence[Sequence[str]]) -> str:

@@ -44,7 +44,9 @@ def read_header(lines: Sequence[str], layout: Layout) -> Header:
     if not numbers:
         raise ValueError("it holds no samples: no column is of numbers")
 
-    titles, units = _titles([row for row in above if row], numbers, layout)
+    titles, units = _titles(
+        [_aligned(row, width) if delimiter == " " else row for row in above if row], numbers, layout
+    )
     settings = [
         *(pair for row in above for pair in _settings(row)),
         *(pair for row in body[:100] for pair in _settings([cell(row, at) for at in beside])),
@@ -108,35 +110,45 @@ def _column_kind(column: list[str]) -> Kind | None:
 
 def _titles(above: list[Row], numbers: list[int], layout: Layout) -> tuple[Row, Row]:
     """The rows of names and of units that end the header. Either may be empty."""
-
-    def spans(row: Row) -> bool:
-        cells = [cell(row, at) for at in numbers]
-        values = sum(kind(one) not in ("text", "missing") and not re.fullmatch(r"\d?\d?", one) for one in cells)
-        is_setting = vocabulary.states_rate(row[0]) or (len(row) == 1 and re.search("[:=]", row[0]))
-        return len(row) > numbers[-1] and any(cells) and not values and not is_setting
-
-    def of_units(row: Row) -> bool:
-        cells = [one for at in numbers if (one := cell(row, at))]
-        if not cells or any(vocabulary.time_unit(one) == "" for one in row) or "number" in map(kind, cells):
-            return False
-        return bool(vocabulary.seconds(cells[0])) or 2 * sum(map(vocabulary.is_unit, cells)) > len(cells)
-
-    if not above:
+    *_, third, before, last = [[], [], [], *above]
+    if not last or any(vocabulary.key(row[0]) == "tracename" for row in above):
         return [], []
-    *_, before, last = [[], *above]
-    if len(last) > 1 and numbers[0] == 1 and any(vocabulary.key(row[0]) == "tracename" for row in above):
-        return [], []
-    if before and spans(before) and of_units(last) and (len(numbers) > 1 or last[-1][0] in "(["):
-        return _unmarked(before), last
-    if spans(last):
+    # Some loggers say in one more row how each value was processed.
+    for names, units in ((before, last), (third, before if _spans(last, numbers) and not last[0] else [])):
+        numbered = "number" in map(kind, names) and not vocabulary.seconds(cell(units, 0))
+        if _spans(names, numbers) and _of_units(units, numbers) and not numbered:
+            return _unmarked(names), units
+    if _spans(last, numbers):
         return _unmarked(last), []
     if not layout.columns and all(kind(one) == "text" for one in last):
         # Decimal commas between commas give up to twice as many cells as names.
         if len(last) < len(numbers) <= 2 * len(last) and (len(last) > 1 or re.fullmatch(r"\w+", last[0])):
             raise ValueError(f"its row of names has {len(last)}, but must name each of the {len(numbers)} columns")
-    elif not layout.columns and before and spans(before) and len(before) == len(last) > 2:
+    elif not layout.columns and _spans(before, numbers) and len(before) == len(last) > 1:
         raise ValueError(f"the row after its names begins with {last[0]!r}, and is neither units nor a sample")
     return [], []
+
+
+def _spans(row: Row, numbers: list[int]) -> bool:
+    """Whether it has a title above the columns of numbers: words, or a channel's number."""
+    if len(row) <= numbers[-1] or vocabulary.states_rate(row[0]) or (len(row) == 1 and re.search("[:=]", row[0])):
+        return False
+    return all(kind(row[at]) in ("text", "missing") or re.fullmatch(r"\d?\d?", row[at]) for at in numbers)
+
+
+def _of_units(row: Row, numbers: list[int]) -> bool:
+    cells = [one for at in numbers if (one := cell(row, at))]
+    if not cells or any(vocabulary.time_unit(one) == "" or kind(one) == "number" for one in cells):
+        return False
+    if len(numbers) == len(row) == 1:
+        return row[0][0] in "([" or row[0] in ("V", "Volt", "A")
+    return bool(vocabulary.seconds(cells[0])) or 2 * sum(map(vocabulary.is_unit, cells)) > len(cells)
+
+
+def _aligned(row: Row, width: int) -> Row:
+    """Between spaces, a row names the columns only if it has a word for each. A unit in brackets joins its name."""
+    titles = re.findall(r"\S+(?: [(\[].*?[)\]])?", " ".join(row).lstrip("#% "))
+    return next((one for one in (row, titles) if len(one) == width and one[0] not in "#%"), [" ".join(row)])
 
 
 def _unmarked(titles: Row) -> Row:

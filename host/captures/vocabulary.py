@@ -20,7 +20,7 @@ _LONG_SECONDS = {
 }
 
 UNIT = re.compile(
-    rf"{_PREFIX}(?:[VAWNg]|Hz|Pa|N[.·]?m|m|bar|Ohm|Ω)|\S+/(?:s|s\^?2|s²|min|h)|(?:[°º\ufffd]|deg ?)[CF]?|[CK%-]|dB\w*"
+    rf"{_PREFIX}(?:[VAWNg]|Hz|Pa|N[.·]?m|m|bar|Ohm|Ω)|\S+/(?:s|s\^?2|s²|min|h)|(?:[°º\ufffd]|[Dd]eg ?)[CF]?|[CK%-]|dB\w*"
     r"|(?i:volts?|voltage|amps?|amperes?|watts?|rpm|psi|rad|counts?|sequence|value)"
 )
 INDEX = re.compile(

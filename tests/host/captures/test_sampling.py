@@ -4,8 +4,9 @@ from scipy.io import savemat
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.captures import sampling
+from drivewatch.host.captures.layout import Layout
 from drivewatch.host.captures.readers import read_capture
-from drivewatch.host.captures.sampling import capture_rate_hz, to_stream
+from drivewatch.host.captures.sampling import capture_rate_hz, to_stream, to_streams
 from drivewatch.host.recipe import read_recipe
 from drivewatch.host.resolve import find_recipe
 
@@ -122,3 +123,36 @@ def test_a_mark_channel_gives_the_starts_of_periods(tmp_path):
     assert to_stream(read_capture(path), IGBT).marks.tolist() == [2, 7]
     resampled = to_stream(read_capture(path), IGBT, 500_000)
     assert (len(resampled.counts), resampled.marks.tolist()) == (16, [0])
+
+
+def test_a_pulse_cut_by_the_start_is_no_mark(tmp_path):
+    np.savez(path := tmp_path / "square.npz", va=A, vb=B, vc=C, mark=[1, 0, 0, 0, 1, 1, 1, 0, 0, 0])
+    assert to_stream(read_capture(path), IGBT).marks.tolist() == [4]
+
+
+@pytest.mark.parametrize("rate_hz", [12_000, 48_000])
+def test_nothing_leaks_across_a_gap(tmp_path, rate_hz):
+    np.savez(path := tmp_path / "log.npz", t=np.r_[0:400, 500:700] / rate_hz, DE=np.repeat([1.0, -1.0], [400, 200]))
+    before, after = to_streams(read_capture(path), BEARING)
+    assert before.counts.tolist() == [[4096]] * (400 * 12_000 // rate_hz)
+    assert after.counts.tolist() == [[-4096]] * (200 * 12_000 // rate_hz)
+    parts = to_streams(read_capture(path), BEARING, span=range(360, 480))
+    assert [len(part.counts) * rate_hz // 12_000 for part in parts] == [40, 80]
+
+
+def test_missing_values_are_gaps_on_request_and_lose_the_phase(tmp_path):
+    np.savez(path := tmp_path / "holes.npz", va=A, vb=np.where(np.arange(10) == 4, np.nan, B), vc=C, spare=A * np.nan)
+    before, after = to_streams(read_capture(path, Layout(missing="gap")), IGBT)
+    assert np.array_equal(before.counts, COUNTS[:4]) and np.array_equal(after.counts, COUNTS[5:])
+    assert (before.marks.tolist(), after.marks.tolist()) == ([0], [])
+
+
+def test_millivolts_and_kilovolts_become_volts(tmp_path):
+    csv(path := tmp_path / "units.csv", VOLTS * [1e3, 1, 1e-3], "va (mV),vb [V],vc (kV)")
+    assert np.array_equal(to_stream(read_capture(path), IGBT).counts, COUNTS)
+
+
+def test_an_unnamed_column_that_may_be_time_is_not_taken_for_a_channel(tmp_path):
+    csv(path := tmp_path / "bare.csv", np.c_[np.arange(20) / 1e6, np.ones((20, 2))])
+    with pytest.raises(InputError, match="climbs as time"):
+        to_stream(read_capture(path), IGBT)

@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.captures import text
+from drivewatch.host.captures.layout import Layout
+from drivewatch.host.captures.readers import read_capture
+from tests.host.captures.exports import EXPORTS, A, B
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "capture.csv"
+
+    def read(content, encoding="utf-8", **layout):
+        path.write_bytes(content.encode(encoding))
+        return read_capture(path, Layout(**layout))
+
+    return read
+
+
+def values(capture):
+    return np.array([column[:] for column in capture.channels.values()])
+
+
+RESAVED = {
+    "plain": lambda content: content,
+    "windows": lambda content: "\ufeff" + content.replace("\n", "\r\n") + "\r\n\r\n",
+    "unterminated": lambda content: content.rstrip("\n"),
+}
+
+
+@pytest.mark.parametrize("resave", RESAVED)
+@pytest.mark.parametrize("maker", EXPORTS)
+def test_an_export_is_read_by_its_structure(read, maker, resave):
+    export = EXPORTS[maker]
+    capture = read(RESAVED[resave](export.text()))
+    assert {name: capture.units.get(name) for name in capture.channels} == export.channels
+    assert capture.rate_hz == (export.rate_hz and pytest.approx(export.rate_hz))
+    assert np.array_equal(values(capture), [A, B][: len(export.channels)])
+    assert not capture.gaps and not capture.problem
+
+
+def test_microseconds_survive_a_windows_code_page(read):
+    assert read(EXPORTS["microseconds"].text(), "cp1252").rate_hz == 2e5
+    with pytest.raises(InputError, match="UTF-16"):
+        read(EXPORTS["microseconds"].text(), "utf-16")
+
+
+@st.composite
+def tables(draw):
+    """A table and its text, in any mix of the habits of exporters."""
+    delimiter, decimal = draw(st.sampled_from([",.", ";.", ";,", "\t.", "\t,", " .", "|."]))
+    width, spelling = draw(st.integers(2, 5)), draw(st.sampled_from(["{!r}", "{:.17e}", "{:+.17E}", '"{!r}"', " {!r}"]))
+    numbers = st.floats(-99, 99).map(lambda number: round(number, 6))
+    table = draw(st.lists(st.lists(numbers, min_size=width, max_size=width), min_size=4, max_size=30))
+    names = [f"ch{number}" for number in range(width)]
+    above = draw(st.lists(st.sampled_from([["Model", "X1"], ["Points", "30"], [], ["A long title"]]), max_size=4))
+    units = draw(st.sampled_from([[], [["V"] * width], [["(mA)"] * width, []]]))
+    rows = [[spelling.format(number).replace(".", decimal) for number in row] for row in table]
+    rows.insert(draw(st.integers(0, len(rows))), [""] * draw(st.integers(0, width)))
+    end = draw(st.sampled_from(["", delimiter])) + draw(st.sampled_from(["\n", "\r\n", "\r"]))
+    return names, np.array(table).T, [delimiter.join(row) + end for row in [*above, names, *units, *rows]]
+
+
+@given(tables())
+def test_any_dialect_gives_the_numbers_written(read, case):
+    names, table, lines = case
+    capture = read("".join(lines))
+    assert list(capture.channels) == names
+    assert np.array_equal(values(capture), table)
+
+
+@given(tables(), st.integers(1, 4), st.sampled_from(["oops", "1.2.3", "12 V", "--1"]))
+def test_a_damaged_cell_is_never_passed_over(read, case, back, damage):
+    _, _, lines = case
+    line = [at for at, line in enumerate(lines) if line.strip(',;|\t\r\n "')][-back]
+    lines[line] = damage + lines[line].lstrip()
+    with pytest.raises(InputError):
+        read("".join(lines))
+
+
+@given(st.text('0123456789.,;\t \n\n"-e:at', max_size=80))
+def test_any_text_reads_the_same_with_and_without_arrow(read, content):
+    def outcome():
+        try:
+            capture = read("a,b\n" + "1.5,2\n3,4.5\n" * 8 + content + "\n" + "1.5,2\n3,4.5\n" * 8)
+        except InputError as error:
+            assert isinstance(error.__cause__, ValueError)
+            return str(error)
+        return str(values(capture).tolist())
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text._Parser, "_plain", lambda *_: None)
+        by_line = outcome()
+    assert outcome() == by_line
+
+
+def test_lines_and_labels_are_counted_across_blocks(read, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 100)
+    rows = [f"{n % 7}.5,{n % 3},{'hot' if n >= 70 else 'cold'}\n" for n in range(100)]
+    capture = read("a,b,state\n" + "".join(rows))
+    assert capture.stretches("state") == [(range(70), "cold"), (range(70, 100), "hot")]
+    assert capture.stretches("b")[:2] == [(range(1), "0"), (range(1, 2), "1")]
+    with pytest.raises(InputError, match="line 102 is 'x,1,hot'"):
+        read("a,b,state\n" + "".join(rows) + "x,1,hot\n")
+
+
+def test_a_repeated_header_is_a_gap_unless_it_differs(read):
+    part = "Start,{}\n{}\n" + "1.5,2\n2.5,1\n" * 5
+    assert read(part.format("monday", "a,b") + part.format("friday", "a,b")).runs() == [range(10), range(10, 20)]
+    with pytest.raises(InputError, match="line 14 is 'b,a'"):
+        read(part.format("monday", "a,b") + part.format("friday", "b,a"))
+
+
+def test_empty_cells_are_missing_values(read):
+    capture = read("t,a,b\n0,,\n1,,2\n2,NaN,3\n3,4,5\n4,5,\n5,6,7\n6,7,8\n")
+    assert np.isnan(values(capture)).tolist() == [[1, 1, 1, 0, 0, 0, 0], [1, 0, 0, 0, 1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a;b\n512;7\n1,023;8\n980;9\n", "thousands separator"),
+        ("a;b\n1,5;2,5\n1,5;2,5\n1.5;2,5\n", "line 4.*decimal sign"),
+        ('a,b\n"1,234.5",2\n"1,235.5",2\n', "line 2.*not a plain number"),
+        ("a,b\n1.5 V,2\n2.5 V,3\n", "line 2.*not a plain number"),
+        ("volts\n1,5\n2,25\n", "each of the 2 columns"),
+        ("a,b\n1,2\n5,6,7\n" + "8,9\n" * 4, "line 3.*3 cells"),
+        ("12 13\n" + "10:00:01.5 -> 11 12 13\n" * 9, "line 1"),
+        ("Time (samples),a\n0,1\n1,2\n", "no unit of time"),
+        ("HUnit,Hz\nf,a\n0,1\n1,2\n", "spectrum"),
+        (",".join(["1.5"] * 300), "limit of 256"),
+    ],
+)
+def test_what_could_be_misread_is_refused(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_the_layout_says_what_the_file_does_not(read):
+    assert values(read("a;b\n512;7\n1,023;8\n", decimal=","))[0].tolist() == [512, 1.023]
+    assert values(read("1\t2\t3\n4\t5\t6\n", rows="cycles")).tolist() == [[1, 2, 3, 4, 5, 6]]
+    assert values(read("1\t2\t3\n4\t5\t6\n", rows="channels")).tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert read("0,5\n2,6\n4,5\n").rate_hz is None
+    capture = read("0,5\n2,6\n4,5\n", columns=["time_ms", "ia"])
+    assert (list(capture.channels), capture.rate_hz) == (["ia"], 500)
+    with pytest.raises(InputError, match="2 columns of numbers, but 1 names"):
+        read("0,5\n2,6\n", columns=["ia"])
