@@ -65,9 +65,10 @@ def read_bundle(folder: Path) -> Bundle:
         for settings in (recipe.acquisition, *recipe.stages, recipe.decision)
     )
     vectors = {name: _unpack(arrays) for name, arrays in _groups(contents[VECTORS]).items()}
+    frontend = Frontend(acquisition, tuple(stages))
     return Bundle(
-        monitor=Monitor(recipe, Frontend(acquisition, tuple(stages)), read_tflite(contents[NETWORK]), decision),
-        vectors=with_faults(vectors, acquisition),
+        monitor=Monitor(recipe, frontend, read_tflite(contents[NETWORK]), decision),
+        vectors=with_faults(vectors, frontend),
         metrics=json.loads(contents[METRICS]),
         digest=_sha256(contents[INDEX]),
     )

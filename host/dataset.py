@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.captures.readers import READERS, read_capture
 from drivewatch.host.captures.sampling import matching_rules, to_stream
+from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.chain import Frontend
-from drivewatch.host.frontend.stage import Integers
+from drivewatch.host.frontend.stage import Integers, Record
 from drivewatch.host.manifest import MANIFEST, PARTS, Entry, Part, read_manifest
 from drivewatch.host.monitor import Stream, commission
 from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe
-from drivewatch.host.simulator import Simulator
+from drivewatch.host.simulator import Case, Simulator
 
 BATCH_VALUES = 1 << 19
 """Of the network's input in one batch, which bounds the memory that the stages and the interpreter need."""
@@ -29,6 +30,8 @@ class Recording:
     stream: Stream
     classes: list[int]
     reference: Integers | None
+    drawn: Record | None = None
+    """Of a simulated long average, in place of the stream's records. The stream is then a condensed stand-in."""
 
 
 Loader = Callable[[], Recording]
@@ -71,7 +74,8 @@ def load_dataset(recipe: Recipe, part: Part | None, folder: Path | None = None) 
     for load in progress(_captured(recipe, part, folder) if folder else simulated(recipe, part), "Reading"):
         recording = load()
         for offset in offsets:
-            for record in recording.stream.cut(offset, len(recording.stream.counts)).records(acquisition):
+            stream = recording.stream.cut(offset, len(recording.stream.counts))
+            for record in [recording.drawn] if recording.drawn else stream.records(acquisition):
                 values = np.zeros(signal.shape, signal.dtype) if record.values is None else record.values
                 rows.append((values, recording.reference, record.reason, recording.classes))
     if not rows:
@@ -109,14 +113,35 @@ def simulated(recipe: Recipe, part: Part | None) -> list[Loader]:
     def load(index: int) -> Recording:
         nonlocal latest
         case = simulator.case(index, recipe.sensor.rate_hz, recipe.seed)
-        if recipe.needs_reference:
-            if case.reference is None:
-                raise InputError(f"{recipe.name} subtracts a reference, but its simulator gives none")
-            if case.reference is not latest[0]:
-                latest = case.reference, commission(acquisition, stream(case.reference), "the simulated new unit")
-        return Recording(stream(case.samples), _classes(recipe, case.labels, f"simulated case {index}"), latest[1])
+        classes = _classes(recipe, case.labels, f"simulated case {index}")
+        if recipe.needs_reference and case.reference is None:
+            raise InputError(f"{recipe.name} subtracts a reference, but its simulator gives none")
+        if case.long_average:
+            record, reference = drawn_records(recipe, case)
+            return Recording(stream(case.condensed(recipe.sensor.rate_hz).samples), classes, reference, record)
+        if recipe.needs_reference and case.reference is not None and case.reference is not latest[0]:
+            latest = case.reference, commission(acquisition, stream(case.reference), "the simulated new unit")
+        return Recording(stream(case.samples), classes, latest[1])
 
     return [partial(load, index) for index in case_indices(recipe, part)]
+
+
+def drawn_records(recipe: Recipe, case: Case) -> tuple[Record, Integers | None]:
+    """The record and the reference of a case that stands for a long average."""
+    acquisition, sensor, long = recipe.acquisition.design(recipe.sensor), recipe.sensor, case.long_average
+    if long is None or not isinstance(acquisition, Average) or len(case.samples) != acquisition.cycle_samples:
+        raise InputError("a simulated long average needs the acquisition `average`, and one cycle of samples")
+    random, periods_hz = (
+        np.random.default_rng(long.seed),
+        sensor.rate_hz * acquisition.cycle_periods / len(case.samples),
+    )
+
+    def draw(samples: NDArray[np.float32], seconds: float) -> Record:
+        counts = samples.astype(float) * sensor.counts_per_unit
+        return acquisition.drawn(counts, long.noise * sensor.counts_per_unit, seconds * periods_hz, random)
+
+    record = draw(case.samples, long.seconds)
+    return record, None if case.reference is None else draw(case.reference, long.reference_seconds).values
 
 
 def _captured(recipe: Recipe, part: Part | None, folder: Path) -> list[Loader]:

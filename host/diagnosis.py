@@ -1,9 +1,12 @@
 """What a monitor makes of a whole capture."""
 
 from dataclasses import replace
+from typing import Any
 
+from drivewatch.host.frontend.estimate import EstimateSettings
 from drivewatch.host.frontend.stage import Acquisition
-from drivewatch.host.monitor import Stream
+from drivewatch.host.monitor import Result, Stream
+from drivewatch.host.recipe import Recipe
 
 
 def longest(acquisition: Acquisition, stream: Stream) -> Stream:
@@ -16,3 +19,17 @@ def last_record(acquisition: Acquisition, stream: Stream) -> Stream:
     stream = longest(acquisition, stream)
     ends = [0, *(record.end for record in stream.records(acquisition))]
     return stream.cut(*ends[-2:]) if len(ends) > 1 else stream
+
+
+def estimates_report(recipe: Recipe, result: Result) -> dict[str, Any]:
+    """Each head's estimate and its standard deviation; nothing for a monitor that makes none."""
+    stage = next((stage for stage in recipe.stages if isinstance(stage, EstimateSettings)), None)
+    if stage is None:
+        return {}
+    estimates = sigmas = None
+    if result.estimates is not None:
+        estimates = dict(zip(recipe.heads, result.estimates.tolist(), strict=False))
+        sigmas = dict(
+            zip(recipe.heads, result.estimates[len(recipe.heads) :].repeat(stage.parts).tolist(), strict=True)
+        )
+    return {"estimates": estimates, "estimate_sigmas": sigmas, "estimate_unit": stage.unit}

@@ -15,13 +15,19 @@ REFUSED = "(refused)"
 
 
 def evaluate_monitor(monitor: Monitor, dataset: Dataset) -> dict[str, Any]:
+    return score(monitor.recipe, dataset.classes, *judge_all(monitor, dataset))
+
+
+def judge_all(monitor: Monitor, dataset: Dataset) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """The network's classes, [records, heads], even where they are refused, and each record's reason."""
     verdicts, reasons = [], []
     for outputs, refusals in dataset.through(monitor.frontend, monitor.recipe, "Evaluating"):
         classes, uncertain = monitor.decision.apply(monitor.logits(outputs[monitor.recipe.stages[-1].kind]))
+        uncertain |= monitor.frontend.contradicts(outputs, classes)
         refusals[uncertain & (refusals == Reason.NONE)] = Reason.UNCERTAIN
         verdicts.append(classes)
         reasons.append(refusals)
-    return score(monitor.recipe, dataset.classes, np.concatenate(verdicts), np.concatenate(reasons))
+    return np.concatenate(verdicts), np.concatenate(reasons)
 
 
 def score(

@@ -11,7 +11,8 @@ from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.graph import Graph
 from drivewatch.host.decision import Argmax
 from drivewatch.host.frontend.chain import Frontend
-from drivewatch.host.frontend.stage import Acquisition, Integers, Record
+from drivewatch.host.frontend.estimate import ESTIMATED
+from drivewatch.host.frontend.stage import ESTIMATES, Acquisition, Integers, Record
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.status import Reason, Status
 
@@ -47,11 +48,13 @@ class Stream:
 class Result:
     reason: Reason
     stages: Mapping[str, Integers] = field(default_factory=dict)
-    """Each stage's output by kind, in order, up to and including any stage that refused the record."""
+    """Each stage's output by kind, in order, up to and including any stage but `estimate` that refused."""
     logits: NDArray[np.int8] | None = None
     """None if the front end refused the record."""
     classes: tuple[int, ...] = ()
     """One for each head if the status is ok, else none."""
+    estimates: Integers | None = None
+    """Each head's, then each channel's standard deviation of them. None unless the record fits the monitor's model."""
 
     @property
     def status(self) -> Status:
@@ -76,17 +79,22 @@ class Monitor:
         stages = {self.frontend.acquisition.kind: record.values}
         if record.reason:
             return Result(record.reason, stages)
-        values = record.values[None]
+        values, estimates = record.values[None], None
+        outputs: dict[str, Integers] = {}
         for stage in self.frontend.stages:
-            values, refused = stage.apply(values, reference)
-            stages[stage.kind] = values[0]
-            if refused[0]:
-                return Result(stage.refusal, stages)
+            given, (reason,) = stage.run(values, reference)
+            outputs, values = outputs | given, given[stage.kind]
+            if ESTIMATES in given and reason in ESTIMATED:
+                estimates = given[ESTIMATES][0]
+            if not (reason and ESTIMATES in given):
+                stages[stage.kind] = values[0]
+            if reason:
+                return Result(Reason(reason), stages, estimates=estimates)
         logits = self.logits(values)
         classes, uncertain = self.decision.apply(logits)
-        if uncertain[0]:
-            return Result(Reason.UNCERTAIN, stages, logits[0])
-        return Result(Reason.NONE, stages, logits[0], tuple(classes[0].tolist()))
+        if uncertain[0] or self.frontend.contradicts(outputs, classes)[0]:
+            return Result(Reason.UNCERTAIN, stages, logits[0], estimates=estimates)
+        return Result(Reason.NONE, stages, logits[0], tuple(classes[0].tolist()), estimates)
 
     def logits(self, images: Integers) -> NDArray[np.int8]:
         """[records, classes of all heads], for the front end's output."""

@@ -1,11 +1,11 @@
 """The recipe: one TOML file that describes a monitor. See docs/recipes.md."""
 
 import math
-import pkgutil
 import tomllib
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
@@ -14,34 +14,14 @@ from pydantic import model_validator as validator
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.decision import ArgmaxSettings
 from drivewatch.host.frontend.chain import AnyAcquisition, AnyStage
+from drivewatch.host.frontend.estimate import EstimateSettings
 from drivewatch.host.frontend.sensor import Sensor
 from drivewatch.host.frontend.stage import Signal
+from drivewatch.host.plugin import Plugin, describe
 from drivewatch.host.settings import Settings
 
 MAX_RECIPE_BYTES = 1 << 20
 Share = Annotated[float, Field(gt=0, lt=1)]
-T = TypeVar("T")
-
-
-class Plugin(Settings):
-    """A Python class, named as `package.module:Class`, and the keyword arguments to make it with."""
-
-    source: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
-    settings: dict[str, Any] = Field(default_factory=dict)
-
-    def create(self, base: type[T], *arguments: Any) -> T:
-        try:
-            found = pkgutil.resolve_name(self.source)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(f"cannot load {self.source}: {error}") from error
-        if not (isinstance(found, type) and issubclass(found, base)):
-            raise InputError(f"{self.source} is not a subclass of {base.__module__}.{base.__name__}")
-        try:
-            return found(*arguments, **self.settings)
-        except ValidationError as error:
-            raise InputError(f"the settings of {self.source}: {describe(error)}") from error
-        except (TypeError, ValueError) as error:
-            raise InputError(f"the settings of {self.source}: {error}") from error
 
 
 class Rule(Settings):
@@ -158,6 +138,9 @@ class Recipe(Settings):
         for head, names in self.heads.items():
             if len(set(names)) < len(names):
                 raise ValueError(f"head {head} names a class twice")
+        for before, stage in pairwise([self.acquisition, *self.stages]):
+            if isinstance(stage, EstimateSettings):
+                stage.check(before.kind, self.classes, len(self.sensor.channels))
         for rule in self.data.rules:
             for head, name in rule.labels.items():
                 self._class_index(head, name)
@@ -173,13 +156,3 @@ def read_recipe(path: Path) -> Recipe:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
     except ValidationError as error:
         raise InputError(f"{path}: {describe(error)}") from error
-
-
-def describe(error: ValidationError) -> str:
-    """All of pydantic's complaints on one line, each after its key."""
-    wording = {"extra_forbidden": "unknown key", "missing": "missing"}
-    return "; ".join(
-        f"{'.'.join(map(str, fault['loc']))}: ".removeprefix(": ")
-        + wording.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-        for fault in error.errors()
-    )

@@ -27,7 +27,7 @@ def write_cases(recipe: Recipe, output: Path, cases: int) -> list[Entry]:
             return name
 
         for part, index in progress(sorted(chosen, key=lambda pair: pair[1]), "Simulating"):
-            case = simulators[part].case(index, recipe.sensor.rate_hz, recipe.seed)
+            case = simulators[part].case(index, recipe.sensor.rate_hz, recipe.seed).condensed(recipe.sensor.rate_hz)
             if case.reference is not None and case.reference is not latest:
                 latest, reference = case.reference, save(f"reference_{index:05}.npz", case.reference)
             entries.append(Entry(save(f"simulated_{index:05}.npz", case.samples), case.labels, reference, part))

@@ -1,12 +1,23 @@
 """What a recipe's simulator must provide."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from drivewatch.host.settings import Settings
+
+
+@dataclass(frozen=True)
+class LongAverage:
+    """Stands for far more samples than could be simulated: a noiseless cycle, repeated under white noise."""
+
+    noise: float
+    """The standard deviation on each sample, in physical units."""
+    seconds: float
+    reference_seconds: float
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -16,6 +27,21 @@ class Case:
     labels: dict[str, str]
     reference: NDArray[np.float32] | None = None
     """The same unit when new. Cases that share one array are commissioned once."""
+    long_average: LongAverage | None = None
+    """If given, `samples` and `reference` are each one noiseless cycle."""
+
+    def condensed(self, rate_hz: int) -> "Case":
+        """With no more samples, but with the noise that the long average would leave on them."""
+        if (long := self.long_average) is None:
+            return self
+        random = np.random.default_rng(long.seed)
+
+        def noisy(samples: NDArray[np.float32], seconds: float) -> NDArray[np.float32]:
+            noise = long.noise * (len(samples) / rate_hz / seconds) ** 0.5
+            return samples + noise * random.standard_normal(samples.shape, np.float32)
+
+        reference = None if self.reference is None else noisy(self.reference, long.reference_seconds)
+        return replace(self, samples=noisy(self.samples, long.seconds), reference=reference, long_average=None)
 
 
 class Simulator(Settings, ABC):

@@ -19,12 +19,20 @@ class Reason(IntEnum):
     UNCERTAIN = 7
     NETWORK_FAILED = 8
     """Only firmware can give this."""
+    UNSTEADY = 9
+    OPEN = 10
+    SWAPPED = 11
+    TOO_NOISY = 12
+    OPERATING_POINT = 13
+    UNEXPLAINED = 14
+    RISEN = 15
+    BAD_REFERENCE = 16
 
     @property
     def status(self) -> Status:
         if self is Reason.NONE:
             return "ok"
-        return "sensor_fault" if self in (Reason.CLIPPED, Reason.STUCK) else "no_verdict"
+        return "sensor_fault" if self in (Reason.CLIPPED, Reason.STUCK, Reason.OPEN, Reason.SWAPPED) else "no_verdict"
 
     @property
     def explanation(self) -> str:
@@ -34,11 +42,19 @@ class Reason(IntEnum):
 _EXPLANATIONS = {
     Reason.NONE: "",
     Reason.TOO_FEW_SAMPLES: "the samples end before one record is complete",
-    Reason.LOST_SYNC: "a start-of-period mark came early, late or not at all",
-    Reason.CLIPPED: "a channel reached the end of the ADC's range",
+    Reason.LOST_SYNC: "the start-of-period marks are early, late, missing or out of step with the waveform",
+    Reason.CLIPPED: "a channel reached the end of the ADC's range, or of its sensor's",
     Reason.STUCK: "a channel barely changes",
     Reason.NO_REFERENCE: "the monitor needs a reference taken from the same unit when new",
     Reason.OUT_OF_RANGE: "the signal lies outside the range that the monitor was trained on",
-    Reason.UNCERTAIN: "two classes score too nearly the same",
+    Reason.UNCERTAIN: "two classes score too nearly the same, or the network and the estimate disagree",
     Reason.NETWORK_FAILED: "a CMSIS-NN function refused a layer",
+    Reason.UNSTEADY: "the load stepped, or the timing slipped, in mid-record",
+    Reason.OPEN: "a channel carries less than half of another's signal",
+    Reason.SWAPPED: "channels are swapped, or one is reversed",
+    Reason.TOO_NOISY: "the record or its reference is too short for the noise in it; average for longer",
+    Reason.OPERATING_POINT: "the operating point, now or in the reference, lies outside the range that was modelled",
+    Reason.UNEXPLAINED: "the record holds a change that neither ageing nor known drift explains",
+    Reason.RISEN: "a resistance has risen, which is none of the trained classes",
+    Reason.BAD_REFERENCE: "the commissioning record is damaged, or was made for another sensor set-up",
 }

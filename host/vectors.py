@@ -1,5 +1,6 @@
 """Check vectors: raw input with which firmware is compared against Python. They never hold measured samples."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -8,7 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drivewatch.host.dataset import simulated
+from drivewatch.host.frontend.average import Average
+from drivewatch.host.frontend.chain import Frontend
+from drivewatch.host.frontend.estimate import Estimate
 from drivewatch.host.frontend.stage import Acquisition, Integers
+from drivewatch.host.frontend.window import Window
 from drivewatch.host.monitor import Monitor, Stream
 
 CANDIDATES = 64
@@ -40,9 +45,9 @@ def choose_vectors(monitor: Monitor) -> dict[str, Vector]:
     return {f"{origin}_{number}": vector for number, vector in enumerate(list(by_verdict.values()) or [first], 1)}
 
 
-def with_faults(vectors: Mapping[str, Vector], acquisition: Acquisition) -> dict[str, Vector]:
+def with_faults(vectors: Mapping[str, Vector], frontend: Frontend) -> dict[str, Vector]:
     """`vectors`, and the first of them spoilt in each way that the monitor must notice, named for the reason."""
-    sound = next(iter(vectors.values()))
+    sound, acquisition = next(iter(vectors.values())), frontend.acquisition
     stream, middle = sound.stream, len(sound.stream.counts) // 2
     clipped, stuck = stream.counts.copy(), stream.counts.copy()
     clipped[1, -1] = acquisition.max_count
@@ -54,10 +59,45 @@ def with_faults(vectors: Mapping[str, Vector], acquisition: Acquisition) -> dict
     }
     if len(stream.marks):
         streams["lost_sync"] = replace(stream, marks=np.insert(stream.marks, 1, stream.marks[0] + 2))
+    if isinstance(acquisition, Average) and acquisition.swing_shift:
+        turned = np.roll(stream.counts, math.ceil(acquisition.period_samples / 2**acquisition.swing_shift), axis=0)
+        streams["unsteady"] = Stream(
+            np.vstack([stream.counts, turned]), stream.repeated(2).marks, 2 * len(stream.marks)
+        )
+    if isinstance(acquisition, Window) and acquisition.max_ties:
+        streams["clipped, by the sensor"] = _flattened(stream)
     faults = {name: Vector(spoilt, sound.reference) for name, spoilt in streams.items()}
     if sound.reference is not None:
-        faults |= {"no_reference": Vector(stream), "out_of_range": Vector(stream, -sound.reference)}
+        faults["no_reference"] = Vector(stream)
+        if any(isinstance(stage, Estimate) for stage in frontend.stages):
+            faults |= _misfits(stream, sound.reference, acquisition)
+        else:
+            faults["out_of_range"] = Vector(stream, -sound.reference)
     return {**vectors, **faults}
+
+
+def _flattened(stream: Stream) -> Stream:
+    return replace(stream, counts=np.minimum(stream.counts, int(np.percentile(stream.counts, 85))))
+
+
+def _misfits(stream: Stream, reference: Integers, acquisition: Acquisition) -> dict[str, Vector]:
+    """What only a model of the waveform can notice."""
+    counts, size = stream.counts, acquisition.max_count
+    hum = np.sin(2 * np.pi * 17 * len(stream.marks) * np.arange(len(counts)) / len(counts))[:, None]
+    spoilt = {
+        "open": counts * np.append(0.4, np.ones(counts.shape[1] - 1)),
+        "swapped": counts[:, ::-1],
+        "clipped, by the sensor": _flattened(stream).counts,
+        "lost_sync, by a sample": np.roll(counts, 1, axis=0),
+        "too_noisy": counts + np.random.default_rng(0).normal(0, size / 500, counts.shape),
+        "operating_point": counts * 0.8,
+        "unexplained": counts + size / 500 * hum,
+    }
+    faults = {
+        name: Vector(replace(stream, counts=np.rint(each).astype(np.int16)), reference) for name, each in spoilt.items()
+    }
+    means = stream.first_record(acquisition).values
+    return faults if means is None else faults | {"risen": Vector(stream, means + (means - reference) // 2)}
 
 
 def _simulated(monitor: Monitor) -> Iterator[Vector]:

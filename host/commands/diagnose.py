@@ -1,6 +1,6 @@
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -11,7 +11,12 @@ from drivewatch.host.options import Json
 def diagnose(
     model: Annotated[str, Argument(help="A shipped monitor's name or a bundle's folder.")],
     capture: Annotated[Path, Argument(help="A .npy, .npz, .mat or .csv file, in physical units.")],
-    reference: Annotated[Path | None, Option(metavar="CAPTURE", help="The same unit when new.")] = None,
+    reference: Annotated[
+        Path | None, Option(metavar="FILE", help="The same unit when new: a capture or its commissioning record.")
+    ] = None,
+    save_reference: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the commissioning record of --reference.")
+    ] = None,
     rate: Annotated[float | None, Option(metavar="HZ", help="The captures' rate, whatever they state.")] = None,
     channels: Annotated[str, Option(metavar="A,B", help="The channels to use, in the recipe's order.")] = "",
     on: Annotated[Literal["host", "renode"], Option(help="Run the Python monitor, or its firmware.")] = "host",
@@ -21,20 +26,18 @@ def diagnose(
     from drivewatch.host.bundle import read_bundle
     from drivewatch.host.captures.readers import read_capture
     from drivewatch.host.captures.sampling import capture_rate_hz, choose_channels, to_stream
-    from drivewatch.host.diagnosis import last_record, longest
-    from drivewatch.host.monitor import commission
+    from drivewatch.host.commissioning import load_reference
+    from drivewatch.host.diagnosis import estimates_report, last_record
     from drivewatch.host.resolve import find_bundle
 
     bundle = read_bundle(find_bundle(model))
     monitor, recipe, acquisition = bundle.monitor, bundle.monitor.recipe, bundle.monitor.frontend.acquisition
     names = [name.strip() for name in channels.split(",")] if channels else []
-    when_new = None
-    if reference:
-        if not recipe.needs_reference:
-            raise InputError(f"{recipe.name} uses no reference; leave out --reference")
-        stream = longest(acquisition, to_stream(read_capture(reference), recipe, rate, names))
-        when_new = commission(acquisition, stream, str(reference))
-        del stream
+    if reference and not recipe.needs_reference:
+        raise InputError(f"{recipe.name} uses no reference; leave out --reference")
+    if save_reference and not reference:
+        raise InputError("--save-reference needs --reference, the capture of the unit when new")
+    when_new = load_reference(monitor, reference, rate, names, save_reference) if reference else None
     recording = read_capture(capture)
     stream = last_record(acquisition, to_stream(recording, recipe, rate, names))
     if on == "renode":
@@ -45,10 +48,11 @@ def diagnose(
         result = monitor.run(stream, when_new)
 
     verdict = monitor.verdict(result.classes)
-    report = {
+    report: dict[str, Any] = {
         "status": result.status,
         "reason": result.reason.name.lower() if result.reason else None,
         "verdict": verdict,
+        **estimates_report(recipe, result),
         "logits": None if result.logits is None else result.logits.tolist(),
         "monitor": recipe.name,
         "trained_on": bundle.metrics["data"],
@@ -61,7 +65,12 @@ def diagnose(
         print(json.dumps(report))
         return
     print(f"{result.status}: {result.reason.explanation}" if result.reason else result.status)
-    for head, name in verdict.items():
-        print(f"  {head}: {name}")
+    for head in report.get("estimates") or verdict:
+        parts = [verdict[head]] if verdict else []
+        if report.get("estimates"):
+            parts.append(
+                f"{report['estimates'][head]:+} +- {report['estimate_sigmas'][head]} {report['estimate_unit']}"
+            )
+        print(f"  {head}: {', '.join(parts)}")
     caveat = " The monitor was trained on simulated data." if report["trained_on"] == "simulated" else ""
     print(f"Judged on {report['seconds']:.3g} s of {capture}, read at {report['rate_hz']:.7g} Hz.{caveat}")

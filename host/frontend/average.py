@@ -1,8 +1,9 @@
 """Coherent averaging: each sample is added to its bin of the period that the controller last marked."""
 
 import math
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Annotated, ClassVar, Literal
 
@@ -12,7 +13,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.frontend.sensor import Sensor
-from drivewatch.host.frontend.stage import Acquisition, AcquisitionSettings, Integers, Record, Signal
+from drivewatch.host.frontend.stage import Acquisition, AcquisitionSettings, Integers, Reals, Record, Signal
+from drivewatch.host.frontend.steadiness import MAX_CYCLES, PHASOR_BITS, steadiness
 from drivewatch.host.status import Reason
 
 MEAN_BITS = 24
@@ -30,6 +32,17 @@ class Average(Acquisition):
     """The default, and the least."""
     max_periods: int
     fraction_bits: int
+    swing_shift: int = 0
+    """The fundamental's angle may swing by 2 to the minus this, in radians, beyond its noise. 0 checks nothing."""
+    phasor_shift: int = 0
+    min_phasor: int = 0
+    setup: int = 0
+    """A hash of all that gives a mean its meaning. A commissioning record must carry the same."""
+
+    @property
+    def edges(self) -> Integers:
+        """The sample of a period at which each bin starts, and at which the last ends."""
+        return np.arange(self.bins + 1) * self.period_samples // self.bins
 
     @property
     def record_samples(self) -> int:
@@ -76,17 +89,38 @@ class Average(Acquisition):
         faults = np.flatnonzero((gaps < self.period_samples) | overdue)
         return int(starts[faults[0]] + min(gaps[faults[0]], self.max_period_samples)) if len(faults) else None
 
+    def ideal_means(self, counts: Reals) -> Reals:
+        """What one cycle of real-valued counts gives, without any rounding."""
+        folded = np.mean([counts[at : at + self.period_samples] for at in self.marks(self.cycle_samples)], 0, float)
+        return np.add.reduceat(folded, self.edges[:-1]) / np.diff(self.edges)[:, None] * 2**self.fraction_bits
+
+    def drawn(self, counts: Reals, noise: float, periods: float, random: np.random.Generator) -> Record:
+        """A record of `periods`, drawn from its distribution in place of being summed.
+
+        `counts` are one noiseless cycle, and `noise` is white, in counts. From half a count up it dithers the ADC,
+        whose rounding then averages like more noise.
+        """
+        means = self.ideal_means(counts)
+        deviations = np.sqrt((noise**2 + 1 / 12) / (np.diff(self.edges)[:, None] * periods)) * 2**self.fraction_bits
+        values = np.rint(means + deviations * random.standard_normal(means.shape)).astype(np.int32)
+        return self._checked(values, int(counts.min() - 6 * noise), int(counts.max() + 6 * noise), len(counts))
+
     def _mean(self, counts: NDArray[np.int16], starts: Integers, end: int) -> Record:
-        folded = np.zeros_like(counts[: self.period_samples], np.int64)
+        folded, edges = np.zeros_like(counts[: self.period_samples], np.int64), self.edges
+        quarters = np.zeros((len(starts) // self.cycle_periods, 4, counts.shape[1]), np.int64)
         lowest = highest = 0
-        for start in starts:
-            period = counts[start : start + self.period_samples]
+        for number, start in enumerate(starts):
+            period = counts[start : start + self.period_samples].astype(np.int64)
             folded += period
             lowest, highest = min(lowest, period.min()), max(highest, period.max())
-        edges = np.arange(self.bins + 1) * self.period_samples // self.bins
+            quarters[number // self.cycle_periods] += np.add.reduceat(period, edges[np.arange(4) * self.bins // 4])
         sums, terms = np.add.reduceat(folded, edges[:-1]), np.diff(edges)[:, None] * len(starts)
         means = np.sign(sums) * (((np.abs(sums) << self.fraction_bits) + terms // 2) // terms)
-        return self._checked(means.astype(np.int32), lowest, highest, end)
+        record = self._checked(means.astype(np.int32), lowest, highest, end)
+        if not self.swing_shift or record.reason is Reason.CLIPPED:
+            return record
+        unsteady = steadiness(quarters, self.phasor_shift, self.min_phasor, self.swing_shift)
+        return replace(record, reason=unsteady or record.reason)
 
 
 class AverageSettings(AcquisitionSettings):
@@ -95,6 +129,8 @@ class AverageSettings(AcquisitionSettings):
     bins: Annotated[int, Field(ge=8, le=8192)]
     periods: PositiveInt
     max_seconds: Annotated[float, Field(gt=0, le=3600)] = 900
+    max_swing_rad: Annotated[float, Field(ge=2**-16, le=2**-8)] | None = None
+    """How far the fundamental's angle may move within a record, beyond its noise; rounded to a power of two."""
 
     def output(self, sensor: Sensor) -> Signal:
         stage = self.design(sensor)
@@ -102,13 +138,23 @@ class AverageSettings(AcquisitionSettings):
             raise ValueError(f"a period has {stage.period_samples} samples, but each bin must get from 1 to 32768")
         if self.periods % stage.cycle_periods:
             raise ValueError(f"periods must be a multiple of {stage.cycle_periods}, to last a whole number of samples")
+        if self.max_swing_rad and stage.max_periods > MAX_CYCLES * stage.cycle_periods:
+            raise ValueError(f"with max_swing_rad, max_seconds may span at most {MAX_CYCLES} cycles")
         if self.periods > stage.max_periods:
             raise ValueError(f"{self.periods} periods last longer than max_seconds")
-        return Signal((self.bins, len(sensor.channels)), np.int32, self.bins * self.fundamental_hz)
+        return Signal(
+            (self.bins, len(sensor.channels)),
+            np.int32,
+            self.bins * self.fundamental_hz,
+            sensor=sensor,
+            ideal_means=lambda samples: stage.ideal_means(samples.astype(float) * sensor.counts_per_unit),
+        )
 
     def design(self, sensor: Sensor) -> Average:
         period = sensor.rate_hz / Fraction(str(self.fundamental_hz))
         fraction_bits = MEAN_BITS - sensor.adc_bits
+        phasor_shift = max((period.numerator * (sensor.max_count + 1) - 1).bit_length() - PHASOR_BITS, 0)
+        setup = f"{sensor.rate_hz} {period} {self.bins} {len(sensor.channels)} {sensor.adc_bits} {sensor.full_scale:g}"
         return Average(
             max_count=sensor.max_count,
             min_span=round(sensor.min_span * sensor.counts_per_unit) << fraction_bits,
@@ -118,4 +164,8 @@ class AverageSettings(AcquisitionSettings):
             periods=self.periods,
             max_periods=math.floor(self.max_seconds * sensor.rate_hz / period.numerator) * period.denominator,
             fraction_bits=fraction_bits,
+            swing_shift=round(-math.log2(self.max_swing_rad)) if self.max_swing_rad else 0,
+            phasor_shift=phasor_shift,
+            min_phasor=round(sensor.min_span / 2 * sensor.counts_per_unit * period.numerator) >> phasor_shift,
+            setup=zlib.crc32(setup.encode()),
         )

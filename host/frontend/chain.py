@@ -1,6 +1,6 @@
 """A front end: an acquisition, then stages in the recipe's order. A new stage is listed here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from drivewatch.host.frontend.average import AverageSettings
+from drivewatch.host.frontend.estimate import Estimate, EstimateSettings
 from drivewatch.host.frontend.fortescue import FortescueSettings
 from drivewatch.host.frontend.log2 import Log2Settings
 from drivewatch.host.frontend.morlet import MorletSettings
 from drivewatch.host.frontend.reference import SubtractReferenceSettings
-from drivewatch.host.frontend.stage import Acquisition, Integers, Stage
+from drivewatch.host.frontend.stage import ESTIMATES, Acquisition, Flags, Integers, Stage, none_of
 from drivewatch.host.frontend.to_int8 import ToInt8Settings
 from drivewatch.host.frontend.window import WindowSettings
 from drivewatch.host.status import Reason
 
 AnyAcquisition = Annotated[AverageSettings | WindowSettings, Field(discriminator="kind")]
 AnyStage = Annotated[
-    SubtractReferenceSettings | FortescueSettings | MorletSettings | Log2Settings | ToInt8Settings,
+    SubtractReferenceSettings | EstimateSettings | FortescueSettings | MorletSettings | Log2Settings | ToInt8Settings,
     Field(discriminator="kind"),
 ]
 
@@ -39,7 +40,14 @@ class Frontend:
         """
         outputs, first = {self.acquisition.kind: values}, np.array(reasons, np.uint8)
         for stage in self.stages:
-            values, refused = stage.apply(values, reference)
-            outputs[stage.kind] = values
-            first[refused & (first == Reason.NONE)] = stage.refusal
+            given, refusals = stage.run(values, reference)
+            outputs, values = outputs | given, given[stage.kind]
+            first = np.where(first == Reason.NONE, refusals, first)
         return outputs, first
+
+    def contradicts(self, outputs: Mapping[str, Integers], classes: Integers) -> Flags:
+        """Which records have a class, of [records, heads], that their estimate rules out."""
+        for stage in self.stages:
+            if isinstance(stage, Estimate):
+                return stage.contradicts(outputs[ESTIMATES], classes)
+        return none_of(classes)

@@ -38,7 +38,7 @@ class FortescueSettings(StageSettings):
         signal.require(2, np.int16, np.int32)
         if signal.shape[1] != 3 or signal.complex_pair:
             raise ValueError("takes the three phases as its only channels")
-        return replace(signal, dtype=np.int16, complex_pair=True)
+        return replace(signal, dtype=np.int16, complex_pair=True, ideal_means=None)
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Fortescue:
         third, sixth, sine = (round(32768 * value) for value in (1 / 3, 1 / 6, 3**0.5 / 6))

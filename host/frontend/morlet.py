@@ -1,7 +1,7 @@
 """A Morlet filter bank that gives a scalogram one line at a time, on an octave pyramid of a circular record."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
@@ -16,6 +16,16 @@ LOWPASS_TAPS = 23
 SUPPORT_SIGMAS = 3
 OUTPUT_GAIN = 64
 """A sinusoid of amplitude 1 at a band's frequency has this magnitude."""
+
+Response = Callable[[NDArray[np.float64]], NDArray[np.float64]]
+RESPONSES: dict[str, tuple[Response, float]] = {
+    "morse": (lambda f: f**20 * np.exp(20 / 3 * (1 - f**3)), 4),
+    "bump": (lambda f: np.exp(1 - 1 / np.maximum(1 - ((f - 1) * 5 / 0.6) ** 2, 1e-9)), 12),
+}
+"""Each wavelet's gain at a multiple of its band's frequency, and the cycles kept either side of its centre.
+
+Morse has a symmetry of 3 and a time-bandwidth product of 60, and bump a mean of 5 and a width of 0.6.
+"""
 
 
 @dataclass(frozen=True)
@@ -91,6 +101,8 @@ class MorletSettings(StageSettings):
     high_hz: PositiveFloat
     omega: Annotated[float, Field(ge=5, le=20)] = 6
     """Radians of the carrier in one standard deviation of the envelope. More gives narrower bands and more taps."""
+    wavelet: Literal["morlet", "morse", "bump"] = "morlet"
+    """The other two change only the taps, and have no use for `omega`."""
 
     @property
     def frequencies_hz(self) -> NDArray[np.float64]:
@@ -125,15 +137,31 @@ class MorletSettings(StageSettings):
 
     def _wavelet(self, cycles_per_sample: float, samples: int) -> NDArray[np.float64]:
         """Real and imaginary taps of the conjugate wavelet, wrapped round if it is longer than the record."""
-        sigma = self.omega / (2 * np.pi * cycles_per_sample)
-        reach = math.ceil(SUPPORT_SIGMAS * sigma + 0.5)
-        time = np.arange(-reach, reach)
-        envelope = np.exp(-0.5 * (time / sigma) ** 2)
-        envelope /= envelope.sum()
-        carrier = np.exp(-2j * np.pi * cycles_per_sample * time)
+        if self.wavelet == "morlet":
+            shape = _morlet(cycles_per_sample, self.omega)
+        else:
+            shape = _from_response(cycles_per_sample, *RESPONSES[self.wavelet])
+        reach = len(shape) // 2
         centre = min(reach, (samples + 1) // 2)
         wavelet = np.zeros(2 * centre, complex)
-        np.add.at(wavelet, (time + centre) % samples, 32768 * envelope * (carrier - envelope @ carrier))
+        np.add.at(wavelet, (np.arange(-reach, reach) + centre) % samples, shape)
         taps = np.rint([wavelet.real, wavelet.imag])
         taps[:, centre] -= taps.sum(axis=1)  # So that an offset has no effect at all.
         return taps
+
+
+def _morlet(cycles_per_sample: float, omega: float) -> NDArray[np.complex128]:
+    sigma = omega / (2 * np.pi * cycles_per_sample)
+    reach = math.ceil(SUPPORT_SIGMAS * sigma + 0.5)
+    time = np.arange(-reach, reach)
+    envelope = np.exp(-0.5 * (time / sigma) ** 2)
+    envelope /= envelope.sum()
+    carrier = np.exp(-2j * np.pi * cycles_per_sample * time)
+    return 32768 * envelope * (carrier - envelope @ carrier)
+
+
+def _from_response(cycles_per_sample: float, response: Response, cycles: float) -> NDArray[np.complex128]:
+    reach = math.ceil(cycles / cycles_per_sample)
+    frequencies = np.linspace(0, 0.5, 1024)
+    carriers = np.exp(-2j * np.pi * np.outer(np.arange(-reach, reach), frequencies))
+    return 32768 * frequencies[1] * carriers @ response(frequencies / cycles_per_sample)

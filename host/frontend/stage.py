@@ -5,8 +5,8 @@ integers and integer arrays, which a bundle stores and the firmware is built fro
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +18,10 @@ from drivewatch.host.status import Reason
 
 Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
+Reasons = NDArray[np.uint8]
+Reals = NDArray[np.floating[Any]]
+ESTIMATES = "estimates"
+"""Beside the stages' outputs: each head's estimate, then each channel's standard deviation of them."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Signal:
     """The highest frequency that a stage so far has asked for; 0 if none has narrowed it."""
     complex_pair: bool = False
     """The last two channels are the real and imaginary part of one signal."""
+    sensor: Sensor | None = None
+    ideal_means: Callable[[Reals], Reals] | None = field(default=None, compare=False)
+    """While the signal is an averaged period: what a cycle of samples in physical units gives, without any rounding."""
 
     def require(self, dimensions: int, *dtypes: type[np.integer[Any]]) -> None:
         if len(self.shape) != dimensions or self.dtype not in dtypes:
@@ -109,6 +116,11 @@ class Stage(ABC):
     @abstractmethod
     def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
         """The output for `values`, whose first axis counts records, and which of the records are refused."""
+
+    def run(self, values: Integers, reference: Integers | None) -> tuple[dict[str, Integers], Reasons]:
+        """All that the stage gives by name, with its output last, and each record's reason for refusal."""
+        values, refused = self.apply(values, reference)
+        return {self.kind: values}, np.where(refused, self.refusal, Reason.NONE).astype(np.uint8)
 
 
 class StageSettings(Settings, ABC):

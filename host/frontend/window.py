@@ -1,7 +1,7 @@
 """Plain windows: each record is the next `length` samples."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -10,12 +10,14 @@ from pydantic import Field
 
 from drivewatch.host.frontend.sensor import Sensor
 from drivewatch.host.frontend.stage import Acquisition, AcquisitionSettings, Integers, Record, Signal
+from drivewatch.host.status import Reason
 
 
 @dataclass(frozen=True)
 class Window(Acquisition):
     kind: ClassVar[str] = "window"
     length: int
+    max_ties: int = 0
 
     @property
     def record_samples(self) -> int:
@@ -24,15 +26,22 @@ class Window(Acquisition):
     def records(self, counts: NDArray[np.int16], marks: Integers, periods: int | None = None) -> Iterator[Record]:
         for end in range(self.length, len(counts) + 1, self.length):
             values = counts[end - self.length : end]
-            yield self._checked(values, values.min(), values.max(), end)
+            record = self._checked(values, values.min(), values.max(), end)
+            yield replace(record, reason=Reason.CLIPPED) if not record.reason and self._flat_topped(values) else record
+
+    def _flat_topped(self, values: Integers) -> bool:
+        ties = ((values == end).sum(axis=0).max() for end in (values.min(axis=0), values.max(axis=0)))
+        return bool(self.max_ties and max(ties) > self.max_ties)
 
 
 class WindowSettings(AcquisitionSettings):
     kind: Literal["window"]
     length: Annotated[int, Field(ge=8, le=32768)]
+    max_ties: Annotated[int, Field(ge=0, le=32768)] = 0
+    """More samples than this at a window's highest or lowest value show a sensor that clips. 0 checks nothing."""
 
     def output(self, sensor: Sensor) -> Signal:
         return Signal((self.length, len(sensor.channels)), np.int16, sensor.rate_hz)
 
     def design(self, sensor: Sensor) -> Window:
-        return Window(sensor.max_count, round(sensor.min_span * sensor.counts_per_unit), self.length)
+        return Window(sensor.max_count, round(sensor.min_span * sensor.counts_per_unit), self.length, self.max_ties)

@@ -13,6 +13,9 @@ from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.status import Reason
 
+LEARNABLE = (Reason.NONE, Reason.TOO_NOISY, Reason.RISEN)
+"""Noise that rules out a verdict still teaches: a network should be sound a little past the limit."""
+
 
 @dataclass(frozen=True)
 class Features:
@@ -25,8 +28,8 @@ class Features:
 
     @property
     def accepted(self) -> Integers:
-        """The indices of the records that the front end did not refuse."""
-        return np.flatnonzero(self.reasons == Reason.NONE)
+        """The indices of the records to learn from."""
+        return np.flatnonzero(np.isin(self.reasons, LEARNABLE))
 
 
 def design_frontend(recipe: Recipe, training: Dataset) -> Frontend:
@@ -34,7 +37,7 @@ def design_frontend(recipe: Recipe, training: Dataset) -> Frontend:
         refusals = []
         for outputs, reasons in training.through(frontend, recipe, "Fitting the front end"):
             *_, values = outputs.values()
-            yield from values[reasons == Reason.NONE]
+            yield from values[np.isin(reasons, LEARNABLE)]
             refusals.append(reasons)
         require_accepted(np.concatenate(refusals), "training")
 
@@ -57,7 +60,7 @@ def extract(recipe: Recipe, frontend: Frontend, dataset: Dataset) -> Features:
 
 def require_accepted(reasons: NDArray[np.uint8], part: str) -> None:
     """A few refused records are left out; most of them refused means that the recipe does not suit the data."""
-    refused = reasons[reasons != Reason.NONE]
+    refused = reasons[~np.isin(reasons, LEARNABLE)]
     if 2 * len(refused) > len(reasons):
         raise InputError(
             f"the front end refuses {len(refused)} of {len(reasons)} {part} records, mostly because "

@@ -10,6 +10,8 @@ from that is a small further source, which depends on i and is iterated to a fix
 """
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from typing import Annotated
@@ -20,15 +22,17 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from scipy.fft import irfft, rfft
 
 from drivewatch.host.settings import Settings
-from drivewatch.host.simulator import Case, Simulator
+from drivewatch.host.simulator import Case, LongAverage, Simulator
 
 SWITCHES = ("AH", "AL", "BH", "BL", "CH", "CL")
 STATES = (("healthy", 7.00e-3), ("healthy", 6.65e-3), ("mild", 6.23e-3), ("moderate", 5.74e-3), ("severe", 5.00e-3))
 """Each state's class and on-resistance in ohms. The first is the switch when new."""
+COMBINATIONS = len(STATES) ** len(SWITCHES)
 MIN_GRID = 48_000
 """Time steps in a period."""
 ITERATIONS = 3
 """Each shrinks the error by the change of resistance over the circuit's impedance, about a thousandth."""
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Circuit(Settings):
@@ -40,6 +44,8 @@ class Circuit(Settings):
     capacitance_f: PositiveFloat = 30e-6
     load_ohm: PositiveFloat = 2.888
     diode_ohm: NonNegativeFloat = 7e-3
+    delay_s: float = 0
+    """By which the waveform lags the samples' clock."""
 
     def voltages(self, ron_ohm: NDArray[np.float64] | list[float], rate_hz: int) -> NDArray[np.float32]:
         """The capacitor voltages, [samples, phases], for the fewest periods that last a whole number of samples."""
@@ -47,27 +53,84 @@ class Circuit(Settings):
         return np.stack(legs).T
 
 
+@dataclass(frozen=True)
+class Phase:
+    """One leg with its filter, load and sensor."""
+
+    circuit: Circuit
+    gain: float = 1
+    offset_v: float = 0
+
+
+class Drift(Settings):
+    """How far each may have moved since commissioning, uniformly and either way. All but the bus differ by phase."""
+
+    bus: Share = 0
+    load: Share = 0
+    filter: Share = 0
+    """The inductance and the capacitance, each by itself."""
+    gain: Share = 0
+    offset_v: NonNegativeFloat = 0
+    delay_s: NonNegativeFloat = 0
+
+    def draw(self, circuit: Circuit, random: np.random.Generator) -> list[Phase]:
+        def moved(value: float, share: float) -> float:
+            return value * (1 + random.uniform(-share, share))
+
+        bus_v, phases = moved(circuit.bus_v, self.bus), []
+        for _ in range(3):
+            changes = {
+                "bus_v": bus_v,
+                "load_ohm": moved(circuit.load_ohm, self.load),
+                "inductance_h": moved(circuit.inductance_h, self.filter),
+                "capacitance_f": moved(circuit.capacitance_f, self.filter),
+                "delay_s": circuit.delay_s + random.uniform(-self.delay_s, self.delay_s),
+            }
+            sensor = moved(1, self.gain), random.uniform(-self.offset_v, self.offset_v)
+            phases.append(Phase(circuit.model_copy(update=changes), *sensor))
+        return phases
+
+
+def sensed(phases: Sequence[Phase], ron_ohm: Sequence[float], rate_hz: int) -> NDArray[np.float32]:
+    """As `Circuit.voltages`, for phases that differ, and as their sensors read them."""
+    legs = (_leg(each.circuit, at, ron_ohm[2 * at], ron_ohm[2 * at + 1], rate_hz) for at, each in enumerate(phases))
+    return np.stack([leg * each.gain + each.offset_v for leg, each in zip(legs, phases, strict=True)]).T
+
+
 class Inverter(Simulator):
     """Every combination of the five states over the six switches."""
 
     circuit: Circuit = Circuit()
     noise_v: tuple[NonNegativeFloat, NonNegativeFloat] = (0, 0)
-    """The range from which a case draws the standard deviation of its sensors' white noise. The reference has none."""
+    """The range from which a case draws the standard deviation of its sensors' white noise."""
     off_grid_ohm: NonNegativeFloat = 0
     """Each resistance lies up to this far from its state's, either way."""
+    drift: Drift | None = None
+    seconds: PositiveFloat | None = None
+    """Each case stands for an average this long. Otherwise it is just its samples, and the reference has no noise."""
+    reference_seconds: PositiveFloat = 900
+    units: Annotated[int, Field(ge=1, le=COMBINATIONS)] = COMBINATIONS
+    """Fewer cases than combinations draw their states at random."""
 
     def __len__(self) -> int:
-        return len(STATES) ** len(SWITCHES)
+        return self.units
 
     def case(self, index: int, rate_hz: int, seed: int) -> Case:
         random = np.random.default_rng([seed, index])
-        states = [STATES[digit] for digit in np.unravel_index(index, [len(STATES)] * len(SWITCHES))]
+        combination = index if self.units == COMBINATIONS else random.integers(COMBINATIONS)
+        states = [STATES[digit] for digit in np.unravel_index(combination, [len(STATES)] * len(SWITCHES))]
         ron_ohm = [ohms + random.uniform(-self.off_grid_ohm, self.off_grid_ohm) for _, ohms in states]
-        samples = self.circuit.voltages(ron_ohm, rate_hz)
-        if noise_v := random.uniform(*self.noise_v):
+        if self.drift:
+            samples = sensed(self.drift.draw(self.circuit, random), ron_ohm, rate_hz)
+        else:
+            samples = self.circuit.voltages(ron_ohm, rate_hz)
+        noise_v, long = random.uniform(*self.noise_v), None
+        if self.seconds:
+            long = LongAverage(noise_v, self.seconds, self.reference_seconds, int(random.integers(1 << 62)))
+        elif noise_v:
             samples += noise_v * random.standard_normal(samples.shape[::-1], np.float32).T
         labels = {switch: name for switch, (name, _) in zip(SWITCHES, states, strict=True)}
-        return Case(samples, labels, _new_unit(self.circuit, rate_hz))
+        return Case(samples, labels, _new_unit(self.circuit, rate_hz), long)
 
 
 @lru_cache(maxsize=4)
@@ -92,6 +155,8 @@ def _leg(circuit: Circuit, phase: int, high_ohm: float, low_ohm: float, rate_hz:
         drop = (high_ohm - circuit.diode_ohm) * high_share * current.clip(min=0)
         drop += (low_ohm - circuit.diode_ohm) * (1 - high_share) * current.clip(max=0)
         spectrum = (source - rfft(drop)) * admittance
+    if circuit.delay_s:
+        spectrum *= np.exp(-s * circuit.delay_s)
     return irfft(spectrum * load, grid)[np.arange(samples) * periods * refinement % grid].astype(np.float32)
 
 

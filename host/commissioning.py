@@ -1,0 +1,82 @@
+"""The commissioning record: a unit's reference as the firmware hands it over and takes it back. See docs/igbt.md."""
+
+import struct
+import tempfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.captures.readers import read_capture
+from drivewatch.host.captures.sampling import to_stream
+from drivewatch.host.diagnosis import longest
+from drivewatch.host.frontend.average import MEAN_BITS, Average
+from drivewatch.host.frontend.stage import Integers
+from drivewatch.host.monitor import Monitor, commission
+
+MAGIC = b"DWRF"
+VERSION = 1
+SUFFIX = ".dwref"
+MAX_BYTES = 1 << 22
+_HEADER = struct.Struct("<4sIII")
+"""The magic, the version, the set-up's hash and the periods averaged."""
+
+
+def pack_reference(average: Average, means: Integers, periods: int) -> bytes:
+    body = _HEADER.pack(MAGIC, VERSION, average.setup, periods) + means.astype("<i4").tobytes()
+    return body + zlib.crc32(body).to_bytes(4, "little")
+
+
+def unpack_reference(average: Average, record: bytes) -> tuple[Integers, int]:
+    """The means and the periods averaged. Raises ValueError, saying why, for a record that firmware refuses."""
+    if len(record) < _HEADER.size + 4 or not record.startswith(MAGIC):
+        raise ValueError("it is not a commissioning record")
+    _, version, setup, periods = _HEADER.unpack_from(record)
+    if version != VERSION:
+        raise ValueError(f"it has version {version}, but this drivewatch reads {VERSION}")
+    if zlib.crc32(record[:-4]) != int.from_bytes(record[-4:], "little"):
+        raise ValueError("its checksum does not match")
+    if setup != average.setup:
+        raise ValueError("it was made for another sample rate, ADC, fundamental or number of bins")
+    means = np.frombuffer(record[_HEADER.size : -4], "<i4").astype(np.int32).reshape(average.bins, -1)
+    if np.abs(means, dtype=np.int64).max() > 1 << MEAN_BITS - 1:
+        raise ValueError("it holds a mean beyond the ADC's range")
+    return means, periods
+
+
+def load_reference(
+    monitor: Monitor, path: Path, rate_hz: float | None = None, names: Sequence[str] = (), save: Path | None = None
+) -> Integers:
+    """From a commissioning record, or from all of a capture. `save` names a new file for the record."""
+    average = monitor.frontend.acquisition
+    assert isinstance(average, Average)
+    if record := _record_in(path):
+        try:
+            means, periods = unpack_reference(average, record)
+        except ValueError as error:
+            raise InputError(f"{path} cannot serve as a reference: {error}") from error
+    else:
+        stream = longest(average, to_stream(read_capture(path), monitor.recipe, rate_hz, names))
+        means, periods = commission(average, stream, str(path)), stream.periods or average.periods
+    if save:
+        _write_new(save, pack_reference(average, means, periods))
+    return means
+
+
+def _record_in(path: Path) -> bytes:
+    """A record is known by its name or by its first bytes, so that damage to either is still reported as that."""
+    if not path.is_file():
+        return b""
+    with path.open("rb") as stream:
+        start = stream.read(MAX_BYTES)
+    return start if start.startswith(MAGIC) or path.suffix.lower() == SUFFIX else b""
+
+
+def _write_new(path: Path, record: bytes) -> None:
+    if path.exists() and _record_in(path) != record:
+        raise InputError(f"{path} exists, and a unit's record when new cannot be made again; name a new file")
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
+        (staged := Path(scratch, path.name)).write_bytes(record)
+        staged.replace(path)

@@ -1,0 +1,214 @@
+"""Least squares on a linear model of wear and drift: the estimates, how far to trust them, and the drift removed."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.frontend.physics import (
+    GAUGE_LIMIT,
+    READOUT_BITS,
+    SCALE_BITS,
+    SKEW_BITS,
+    WAVE_BITS,
+    Physics,
+    linear_model,
+    waves,
+)
+from drivewatch.host.frontend.stage import ESTIMATES, Flags, Integers, Reasons, Signal, Stage, StageSettings
+from drivewatch.host.frontend.wiring import flat_topped, wiring_faults
+from drivewatch.host.plugin import Plugin
+from drivewatch.host.status import Reason
+
+ESTIMATED = (Reason.NONE, Reason.TOO_NOISY, Reason.RISEN, Reason.OUT_OF_RANGE)
+"""With any other of the stage's reasons the model does not fit, and its estimates mean nothing."""
+SIGNIFICANT = 64
+"""Noise variances: seven components of pure noise hold more than this once in 10^10 times."""
+LIMIT = 32767
+Estimated = Annotated[int, Field(ge=-LIMIT, le=LIMIT)]
+Table = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Estimate(Stage):
+    """Takes the mean less the reference. Each channel is fitted by itself, on a few dozen of its harmonics."""
+
+    kind: ClassVar[str] = "estimate"
+    waveform: bool
+    """Gives its input less the drift; otherwise the estimates, as [channels, parts]."""
+    skews: NDArray[np.int16]
+    """How far each bin's centre lies off an even grid. Left alone, that would spread the ripple over all harmonics."""
+    sine: Table
+    steps: NDArray[np.uint16]
+    starts: NDArray[np.uint16]
+    """Each row's step through `sine` and its start there: the constant, the fundamental's two, then the others'."""
+    nominal: Table
+    """[channels, rows]: a new unit at the nominal operating point."""
+    basis: Table
+    """[channels, components, rows], orthonormal. The first components span the parts' signatures."""
+    estimators: Table
+    """[channels, parts, components]."""
+    scalers: Table
+    """[channels, components]: reads what brings an estimate back to the nominal operating point."""
+    gauges: Table
+    """[channels, gauges, components]."""
+    signatures: Table
+    """[channels, parts, rows]."""
+    noise_gains: Table
+    """From a channel's residual norm to the standard deviation of its estimates."""
+    tolerance: int
+    """A residual variance that the model's own errors may reach."""
+    flat_bins: int
+    max_sigma: int
+    rise_floor: int
+    rise: int
+    lowest: int
+    class_lows: NDArray[np.int16]
+    class_highs: NDArray[np.int16]
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        outputs, reasons = self.run(values, reference)
+        return outputs[self.kind], reasons != Reason.NONE
+
+    def run(self, values: Integers, reference: Integers | None) -> tuple[dict[str, Integers], Reasons]:
+        # From here on, arrays are [records, channels, ...].
+        change = values.mT.astype(np.int64)
+        new = np.broadcast_to(0 if reference is None else reference, values.shape).mT.astype(np.int64)
+        even = change - _round(self.skews * (np.roll(change, -1, 2) - np.roll(change, 1, 2)), SKEW_BITS)
+        change_rows, new_rows = (_dot(self._waves, each, WAVE_BITS) for each in (even, new))
+        components = _dot(self.basis, change_rows, WAVE_BITS)
+        then = _dot(self.basis, new_rows - self.nominal, WAVE_BITS)
+        now = components + then
+        scale = _dot(self.scalers[:, None], now).clip(-1 << SCALE_BITS - 1, 1 << SCALE_BITS - 1) + (1 << SCALE_BITS)
+        estimates = _round(_dot(self.estimators, components).clip(-LIMIT, LIMIT) * scale, SCALE_BITS).clip(
+            -LIMIT, LIMIT
+        )
+
+        fitted = _dot(self.basis.mT, components, WAVE_BITS)
+        total = _energy(even - _dot(self._waves.T, fitted, WAVE_BITS))
+        sigmas = np.minimum(np.vectorize(math.isqrt)(total) * self.noise_gains >> READOUT_BITS, LIMIT)
+
+        structured = self._structured(_energy(change_rows - fitted), total).any(axis=1)
+        gauges = np.maximum(abs(_dot(self.gauges, now)), abs(_dot(self.gauges, then))).max(axis=1)
+        highest = np.minimum(self.rise_floor + 3 * sigmas, self.rise - 3 * sigmas)
+        checks = [
+            *wiring_faults((change_rows + new_rows)[..., 1:3], self.nominal[:, 1:3]),
+            (flat_topped(change + new, self.flat_bins), Reason.CLIPPED),
+            ((gauges[:, -1] > GAUGE_LIMIT) & (gauges[:, -1] == gauges.max(axis=1)), Reason.LOST_SYNC),
+            (gauges.max(axis=1) > GAUGE_LIMIT, Reason.OPERATING_POINT),
+            (structured, Reason.UNEXPLAINED),
+            ((sigmas > self.max_sigma).any(axis=1), Reason.TOO_NOISY),
+            ((estimates > highest[..., None]).any(axis=(1, 2)), Reason.RISEN),
+            ((estimates < self.lowest).any(axis=(1, 2)), Reason.OUT_OF_RANGE),
+        ]
+        output = estimates
+        if self.waveform:
+            # To remove a drift that is not there would only add the estimates' noise to the signature.
+            variance = total // (len(self.sine) - self.basis.shape[1])
+            drifted = _energy(components[..., estimates.shape[2] :]) > SIGNIFICANT * variance + self.tolerance
+            cleaned = even - _dot(self._waves.T, fitted - _dot(self.signatures.mT, estimates), WAVE_BITS)
+            output = np.where(drifted[..., None], cleaned, change).mT
+        reported = np.hstack([estimates.reshape(len(values), -1), sigmas]).astype(np.int16)
+        reasons = np.select(*zip(*checks, strict=True)).astype(np.uint8)
+        return {ESTIMATES: reported, self.kind: output.astype(np.int32)}, reasons
+
+    def contradicts(self, estimates: Integers, classes: Integers) -> Flags:
+        estimates = estimates[:, : classes.shape[1]]
+        return (
+            np.count_nonzero(estimates != estimates.clip(self.class_lows[classes], self.class_highs[classes]), axis=1)
+            > 0
+        )
+
+    @cached_property
+    def _waves(self) -> Integers:
+        return waves(self.sine, self.steps, self.starts)
+
+    def _structured(self, misfit: Integers, total: Integers) -> Flags:
+        """White noise leaves as much in each of the model's harmonics as in each of the others."""
+        _, components, rows = self.basis.shape
+        inside, outside = misfit // (rows - components), np.maximum(total - misfit, 0) // (len(self.sine) - rows)
+        return (inside > 2 * outside + self.tolerance) | (outside > 3 * inside + self.tolerance)
+
+
+def _round(values: Integers, shift: int = READOUT_BITS) -> Integers:
+    return values + (1 << shift - 1) >> shift
+
+
+def _dot(matrix: Integers, vectors: Integers, shift: int = READOUT_BITS) -> Integers:
+    return _round(np.einsum("...ij,...j->...i", matrix.astype(np.int64, copy=False), vectors), shift)
+
+
+def _energy(vectors: Integers) -> Integers:
+    return (vectors**2).sum(axis=-1)
+
+
+class EstimateSettings(StageSettings):
+    """Limits are in the estimates' unit, which the physics sets. Wear lowers an estimate."""
+
+    kind: Literal["estimate"]
+    physics: Plugin
+    unit: str
+    """Its name, for reports."""
+    gives: Literal["waveform", "estimates"] = "waveform"
+    parts: Annotated[int, Field(ge=1, le=8)] = 2
+    """That each channel shows. The heads are the first channel's parts, then the second's..."""
+    harmonics: Annotated[int, Field(ge=16, le=127)] = 48
+    tolerance: NonNegativeFloat = 0
+    """The residual in a bin, in the captures' unit, that is put down to the model and not refused."""
+    max_sigma: Annotated[int, Field(ge=1, le=LIMIT)]
+    """A record whose estimates have a larger standard deviation is too noisy."""
+    edges: list[Estimated]
+    """Falling: the estimate between each class and the next, and last the lowest of the last class."""
+    slack: Annotated[int, Field(ge=0, le=LIMIT)] = 0
+    """The network's class stands only if the estimate lies within this of the class's edges."""
+    rise_floor: Estimated
+    """An estimate more than three standard deviations above this has risen."""
+    rise: Estimated
+    """So has one that is not three standard deviations below this."""
+
+    def check(self, before: str, classes: Sequence[int], channels: int) -> None:
+        if before != "subtract_reference":
+            raise ValueError("stage estimate must follow subtract_reference")
+        if list(classes) != [len(self.edges)] * (channels * self.parts):
+            raise ValueError(f"stage estimate needs {channels * self.parts} heads of {len(self.edges)} classes each")
+
+    def output(self, signal: Signal) -> Signal:
+        signal.require(2, np.int32)
+        bins, channels = signal.shape
+        if signal.ideal_means is None or bins % 8 or not 4 * self.harmonics <= bins <= 2048:
+            raise ValueError(f"takes an averaged period of {4 * self.harmonics} to 2048 bins, a multiple of 8")
+        if any(high <= low for high, low in pairwise([self.rise_floor, *self.edges])):
+            raise ValueError("edges must fall, and start below rise_floor")
+        if self.gives == "waveform":
+            return replace(signal, ideal_means=None)
+        return Signal((channels, self.parts), np.int32, 0, band_hz=0.4 * signal.rate_hz)
+
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Estimate:
+        assert signal.sensor
+        physics = self.physics.create(Physics)  # type: ignore[type-abstract]
+        try:
+            tables = linear_model(physics, signal, self.harmonics)
+        except ValueError as error:
+            raise InputError(f"stage estimate, with {self.physics.source}: {error}") from error
+        if tables["estimators"].shape[:2] != (signal.shape[1], self.parts):
+            raise InputError(f"{self.physics.source} must give {self.parts} signatures of {signal.shape[1]} channels")
+        edges = np.array(self.edges)
+        return Estimate(
+            waveform=self.gives == "waveform",
+            **tables,  # type: ignore[arg-type]
+            tolerance=round(min(self.tolerance / signal.sensor.full_scale * 2**23, 2**15) ** 2),
+            flat_bins=signal.shape[0] // 64 + 1,
+            max_sigma=self.max_sigma,
+            rise_floor=self.rise_floor,
+            rise=self.rise,
+            lowest=self.edges[-1],
+            class_lows=(edges - self.slack).clip(min=-LIMIT).astype(np.int16),
+            class_highs=np.append(LIMIT, edges[:-1] + self.slack).clip(max=LIMIT).astype(np.int16),
+        )

@@ -1,0 +1,125 @@
+"""From a simulation of what wear and drift do to a waveform, to the linear model that `estimate` fits."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from drivewatch.host.frontend.stage import Integers, Reals, Signal
+from drivewatch.host.settings import Settings
+
+WAVE_BITS = 30
+READOUT_BITS = 24
+SCALE_BITS = 14
+SKEW_BITS = 16
+SLOPE_GAIN = 0.555
+"""The slope in a bin over the difference of its neighbours, for a ripple of eight bins a cycle."""
+GAUGE_LIMIT = 1024
+NEGLIGIBLE = 8
+"""A direction of drift that moves the waveform by less than this, as a norm in the means' units, is left out."""
+RIDGE = 100
+"""Readouts of the drift lean on no direction weaker than this, where they would mostly read noise."""
+
+
+@dataclass(frozen=True)
+class Drifted:
+    """A new unit away from its nominal operating point. The last axis of each array counts channels."""
+
+    samples: Reals
+    strength: Reals
+    """The factor by which wear would show more strongly here than at the nominal point."""
+    gauges: Reals
+    """Measures of the drift, each 1 at the most that is allowed. The last is the delay against the marks."""
+
+
+class Physics(Settings, ABC):
+    """Its fields are the stage's `physics.settings`. A waveform is a cycle of physical [samples, channels]."""
+
+    @abstractmethod
+    def nominal(self, rate_hz: int) -> Reals:
+        """A new unit."""
+
+    @abstractmethod
+    def signatures(self, rate_hz: int) -> list[Reals]:
+        """For each part that a channel shows, the change that one unit of its estimate makes."""
+
+    @abstractmethod
+    def drifted(self, rate_hz: int) -> Iterator[Drifted]:
+        """Some dozens that span the drift to be removed, the same each time; a single nominal one if there is none."""
+
+
+def linear_model(physics: Physics, signal: Signal, harmonics: int) -> dict[str, Integers]:
+    """The tables of `Estimate`, by field."""
+    assert signal.sensor and signal.ideal_means
+    rate_hz, means = signal.sensor.rate_hz, signal.ideal_means
+    new, units = physics.nominal(rate_hz), list(physics.drifted(rate_hz))
+    nominal, skews = means(new), _skews(means, new.shape, rate_hz / signal.rate_hz)
+
+    def even(change: Reals) -> Reals:
+        return change - skews[:, None] / 2**SKEW_BITS * (np.roll(change, -1, 0) - np.roll(change, 1, 0))
+
+    signatures = np.stack([even(means(signature)) for signature in physics.signatures(rate_hz)])
+    drifts = np.stack([even(means(unit.samples) - nominal) for unit in units])
+    bins, parts = len(nominal), len(signatures)
+
+    sine = np.rint(2**WAVE_BITS * math.sqrt(2 / bins) * np.sin(2 * np.pi * np.arange(bins) / bins)).astype(np.int32)
+    chosen = _harmonics(signatures, drifts, harmonics)
+    # At an eighth of a turn the sine is the constant of unit norm.
+    steps, starts = np.append(0, chosen.repeat(2)), np.append(bins // 8, np.tile([0, bins // 4], len(chosen)))
+    rows = waves(sine, steps, starts) / 2**WAVE_BITS
+    signatures, drifts = ((rows @ waveforms).transpose(2, 0, 1) for waveforms in (signatures, drifts))
+
+    # Each channel's basis starts with its signatures, so the rest holds just what wear cannot explain.
+    _, sizes, directions = np.linalg.svd(drifts, full_matrices=False)
+    rank = int((sizes > NEGLIGIBLE * math.sqrt(len(units))).sum(axis=1).max())
+    orthonormal, triangle = np.linalg.qr(np.concatenate([signatures, directions[:, :rank]], axis=1).mT)
+    estimators = np.linalg.inv(triangle)[:, :parts]
+
+    # Readouts of the drift must not respond to wear, so they work on the drift's own share of the components.
+    shares = drifts @ directions[:, :rank].mT
+    ridge = np.linalg.inv(shares.mT @ shares + len(units) * RIDGE**2 * np.eye(rank)) @ shares.mT
+    targets = [[(1 / unit.strength - 1) * 2**SCALE_BITS, *unit.gauges * GAUGE_LIMIT] for unit in units]
+    readouts = (ridge @ np.transpose(targets, (2, 0, 1))).mT @ np.linalg.inv(triangle)[:, parts:]
+    noise_gains = np.linalg.norm(estimators, axis=2).max(axis=1) / math.sqrt(bins - parts - rank)
+    return {
+        "skews": skews,
+        "sine": sine,
+        "steps": steps.astype(np.uint16),
+        "starts": starts.astype(np.uint16),
+        "nominal": _fixed((rows @ nominal).T, 0),
+        "basis": _fixed(orthonormal.mT, WAVE_BITS),
+        "estimators": _fixed(estimators),
+        "scalers": _fixed(readouts[:, 0]),
+        "gauges": _fixed(readouts[:, 1:]),
+        "signatures": _fixed(signatures),
+        "noise_gains": _fixed(noise_gains),
+    }
+
+
+def waves(sine: Integers, steps: Integers, starts: Integers) -> Integers:
+    """[rows, bins]: orthonormal sinusoids, read from one table."""
+    return sine[(starts[:, None] + np.outer(steps, np.arange(len(sine)))) % len(sine)].astype(np.int64)
+
+
+def _skews(means: Callable[[Reals], Reals], shape: tuple[int, ...], bin_samples: float) -> Integers:
+    centres = (means(np.indices(shape, float)[0]) / means(np.ones(shape)))[:, 0]
+    offsets = centres / bin_samples - np.arange(len(centres))
+    return np.rint(2**SKEW_BITS * SLOPE_GAIN * (offsets - offsets.mean())).astype(np.int16)
+
+
+def _harmonics(signatures: Reals, drifts: Reals, count: int) -> Integers:
+    """The fundamental, then those that hold most of the wear and of the drift."""
+
+    def shares(waveforms: Reals) -> Reals:
+        energy = (abs(np.fft.rfft(waveforms, axis=1)[:, 2:-1]) ** 2).sum(axis=(0, 2))
+        return energy / max(energy.sum(), 1e-30)
+
+    return np.append(1, 2 + np.sort(np.argsort(-shares(signatures) - shares(drifts), stable=True)[: count - 1]))
+
+
+def _fixed(values: Reals, bits: int = READOUT_BITS) -> Integers:
+    if np.abs(scaled := np.rint(values * 2**bits)).max(initial=0) >= 2**31:
+        raise ValueError("the wear is too like the drift, or too far from one unit of the means, to be estimated")
+    return np.ascontiguousarray(scaled, np.int32)
