@@ -97,7 +97,7 @@ class Estimate(Stage):
 
         structured = self._structured(_energy(change_rows - fitted), total).any(axis=1)
         gauges = np.maximum(abs(_dot(self.gauges, now)), abs(_dot(self.gauges, then))).max(axis=1)
-        highest = np.minimum(self.rise_floor + 3 * sigmas, self.rise - 3 * sigmas)
+        highest = estimates.max(axis=2)
         checks = [
             *wiring_faults((change_rows + new_rows)[..., 1:3], self.nominal[:, 1:3]),
             (flat_topped(change + new, self.flat_bins), Reason.CLIPPED),
@@ -105,7 +105,8 @@ class Estimate(Stage):
             (gauges.max(axis=1) > GAUGE_LIMIT, Reason.OPERATING_POINT),
             (structured, Reason.UNEXPLAINED),
             ((sigmas > self.max_sigma).any(axis=1), Reason.TOO_NOISY),
-            ((estimates > highest[..., None]).any(axis=(1, 2)), Reason.RISEN),
+            ((highest > self.rise_floor + 3 * sigmas).any(axis=1), Reason.RISEN),
+            ((highest > self.rise - 3 * sigmas).any(axis=1), Reason.TOO_NOISY),
             ((estimates < self.lowest).any(axis=(1, 2)), Reason.OUT_OF_RANGE),
         ]
         output = estimates
@@ -171,7 +172,7 @@ class EstimateSettings(StageSettings):
     rise_floor: Estimated
     """An estimate more than three standard deviations above this has risen."""
     rise: Estimated
-    """So has one that is not three standard deviations below this."""
+    """A rise that must not be missed: an estimate within three standard deviations of it needs a longer average."""
 
     def check(self, before: str, classes: Sequence[int], channels: int) -> None:
         if before != "subtract_reference":
