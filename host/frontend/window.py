@@ -12,12 +12,16 @@ from drivewatch.host.frontend.sensor import Sensor
 from drivewatch.host.frontend.stage import Acquisition, AcquisitionSettings, Integers, Record, Signal
 from drivewatch.host.status import Reason
 
+WHITE = 8
+"""A channel whose autocorrelation stays below one part in this many is white noise."""
+
 
 @dataclass(frozen=True)
 class Window(Acquisition):
     kind: ClassVar[str] = "window"
     length: int
     max_ties: int = 0
+    white_lags: int = 0
 
     @property
     def record_samples(self) -> int:
@@ -27,11 +31,20 @@ class Window(Acquisition):
         for end in range(self.length, len(counts) + 1, self.length):
             values = counts[end - self.length : end]
             record = self._checked(values, values.min(), values.max(), end)
-            yield replace(record, reason=Reason.CLIPPED) if not record.reason and self._flat_topped(values) else record
+            yield replace(record, reason=record.reason or self._sensor_fault(values))
 
-    def _flat_topped(self, values: Integers) -> bool:
+    def _sensor_fault(self, values: Integers) -> Reason:
         ties = ((values == end).sum(axis=0).max() for end in (values.min(axis=0), values.max(axis=0)))
-        return bool(self.max_ties and max(ties) > self.max_ties)
+        if self.max_ties and max(ties) > self.max_ties:
+            return Reason.CLIPPED
+        if self.white_lags:
+            swing = values - values.sum(axis=0, dtype=np.int64) // len(values)
+            power, *lagged = (
+                (swing[lag:] * swing[: len(swing) - lag]).sum(axis=0) for lag in range(self.white_lags + 1)
+            )
+            if (WHITE * np.abs(lagged).max(axis=0) < power).any():
+                return Reason.OPEN
+        return Reason.NONE
 
 
 class WindowSettings(AcquisitionSettings):
@@ -39,9 +52,17 @@ class WindowSettings(AcquisitionSettings):
     length: Annotated[int, Field(ge=8, le=32768)]
     max_ties: Annotated[int, Field(ge=0, le=32768)] = 0
     """More samples than this at a window's highest or lowest value show a sensor that clips. 0 checks nothing."""
+    white_lags: Annotated[int, Field(ge=0, le=7)] = 0
+    """A channel with no autocorrelation at this many lags carries only an open input's noise. 0 checks nothing."""
 
     def output(self, sensor: Sensor) -> Signal:
         return Signal((self.length, len(sensor.channels)), np.int16, sensor.rate_hz)
 
     def design(self, sensor: Sensor) -> Window:
-        return Window(sensor.max_count, round(sensor.min_span * sensor.counts_per_unit), self.length, self.max_ties)
+        return Window(
+            sensor.max_count,
+            round(sensor.min_span * sensor.counts_per_unit),
+            self.length,
+            self.max_ties,
+            self.white_lags,
+        )
