@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from drivewatch.codegen.errors import InputError
@@ -15,30 +14,69 @@ MANIFEST = ".drivewatch-files"
 
 @contextmanager
 def output_folder(target: Path) -> Iterator[Path]:
-    """Yield an empty folder, which takes the place of `target` if the block ends without an error.
+    """Yield an empty folder. If the block ends without an error, its contents replace our earlier ones in `target`.
 
-    `target` must be absent, empty, or an earlier output that nobody has added to or edited.
+    Other files in `target` stay. If one of them is in the way, or one of ours was edited, nothing changes.
     """
     target = target.resolve()
-    _require_ours(target)
+    if target.exists() and not target.is_dir():
+        raise InputError(f"{target} is a file; name a folder for the output")
+    _require_ours(target, _earlier_entries(target))  # Now too, so that the refusal does not come after hours of work.
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{target.name}-", dir=target.parent) as scratch:
-        staged, earlier = Path(scratch, "new"), Path(scratch, "old")
+    with tempfile.TemporaryDirectory(
+        prefix=".drivewatch-", dir=target if _is_shared(target) else target.parent
+    ) as name:
+        staged, earlier = Path(name, "new"), Path(name, "old")
         staged.mkdir()
         yield staged
-        (staged / MANIFEST).write_text(json.dumps(_digests(staged), indent=1) + "\n")
-        _require_ours(target)
-        try:
-            if target.exists():
-                target.rename(earlier)
-            staged.rename(target)
-        finally:
-            if earlier.exists() and not target.exists():
-                shutil.move(earlier, target)
+        digests = {file: _digest(staged / file) for file in _files(staged, _entries(staged))}
+        (staged / MANIFEST).write_text(json.dumps(digests, indent=1) + "\n")
+        entries = _earlier_entries(target) | _entries(staged)
+        _require_ours(target, entries)
+        if _is_shared(target):
+            earlier.mkdir()
+            _swap([(staged / entry, target / entry, earlier / entry) for entry in sorted(entries)])
+        else:
+            _swap([(staged, target, earlier)])
 
 
-def _digests(folder: Path) -> dict[str, str]:
-    return {name: _digest(folder / name) for name in _names(folder)}
+def _swap(places: list[tuple[Path, Path, Path]]) -> None:
+    """For each new, current and old path, move the current to the old and the new to the current; or move nothing."""
+    with ExitStack() as undo:
+        for new, current, old in places:
+            for source, destination in ((current, old), (new, current)):
+                if source.exists():
+                    source.rename(destination)
+                    undo.callback(destination.rename, source)
+        undo.pop_all()
+
+
+def _is_shared(target: Path) -> bool:
+    """Such a folder cannot be replaced as a whole."""
+    return target.exists() and (target == Path.cwd() or bool(_entries(target) - _earlier_entries(target)))
+
+
+def _entries(folder: Path) -> set[str]:
+    return {path.name for path in folder.iterdir()}
+
+
+def _earlier_entries(target: Path) -> set[str]:
+    named = {MANIFEST, *(file.partition("/")[0] for file in _written(target))}
+    return named & _entries(target) if target.exists() else set()
+
+
+def _written(target: Path) -> dict[str, str]:
+    if not (target / MANIFEST).exists():
+        return {}
+    try:
+        return dict(json.loads((target / MANIFEST).read_bytes()).items())
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"{target / MANIFEST} is damaged; delete the folder or name another") from error
+
+
+def _files(folder: Path, entries: set[str]) -> list[str]:
+    paths = (path for entry in entries - {MANIFEST} for path in (folder / entry, *(folder / entry).rglob("*")))
+    return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_symlink() or path.is_file())
 
 
 def _digest(path: Path) -> str:
@@ -46,26 +84,10 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _names(folder: Path) -> list[str]:
-    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    return sorted({path.relative_to(folder).as_posix() for path in paths} - {MANIFEST})
-
-
-def _require_ours(target: Path) -> None:
-    if not target.exists():
-        return
-    if not target.is_dir():
-        raise InputError(f"{target} is a file; name a folder for the output")
-    if Path.cwd().is_relative_to(target):
-        raise InputError(f"{target} is or holds the current folder, which cannot be replaced; name a subfolder")
-    if not (target / MANIFEST).is_file():
-        if any(target.iterdir()):
-            raise InputError(f"{target} holds files that drivewatch did not write; name a new or empty folder")
-        return
-    try:
-        written = dict(json.loads((target / MANIFEST).read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{target / MANIFEST} is damaged; delete the folder or name another") from error
-    for name in _names(target):
-        if name not in written or written[name] != _digest(target / name):
-            raise InputError(f"{target / name} was added or edited since drivewatch wrote the folder; move it away")
+def _require_ours(target: Path, entries: set[str]) -> None:
+    written = _written(target)
+    for file in _files(target, entries):
+        if file not in written:
+            raise InputError(f"{target / file} is in the way, and drivewatch did not write it; move it away")
+        if written[file] != _digest(target / file):
+            raise InputError(f"{target / file} was edited since drivewatch wrote it; move it away")

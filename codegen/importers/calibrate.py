@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 
 from drivewatch.codegen import scales
+from drivewatch.codegen.builder import Quantization
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx import check_float_onnx
@@ -28,10 +29,13 @@ _FIXED_OUTPUTS = {"Softmax": "softmax", "Sigmoid": "logistic", "Tanh": "tanh"}
 _PER_CHANNEL_OPSET = 13
 
 
-def quantize_onnx(float_model: onnx.ModelProto, batches: Iterable[Batch]) -> onnx.ModelProto:
+def quantize_onnx(
+    float_model: onnx.ModelProto, batches: Iterable[Batch], fixed: Mapping[str, Quantization] = {}
+) -> onnx.ModelProto:
     """A QDQ model with int8 activations that span the least and greatest value seen, and symmetric weights by channel.
 
     A batch maps each input's name to any number of examples. If the model's batch is open, the result's is 1.
+    `fixed` names the values whose scale and zero point are given.
     """
     model = check_float_onnx(float_model)
     if model.opset < _PER_CHANNEL_OPSET:
@@ -40,7 +44,7 @@ def quantize_onnx(float_model: onnx.ModelProto, batches: Iterable[Batch]) -> onn
     options = {
         "ForceQuantizeNoInputCheck": True,
         "QDQKeepRemovableActivations": True,
-        "TensorQuantOverrides": _fixed_outputs(model),
+        "TensorQuantOverrides": _overrides(model, fixed),
     }
     with tempfile.TemporaryDirectory() as folder, _quiet():
         path = Path(folder, "model.onnx")
@@ -104,15 +108,15 @@ def _with_private_constants(model: Model) -> Model:
     return replace(private, nodes=nodes, shapes=model.shapes | {n: v.shape for n, v in private.constants.items()})
 
 
-def _fixed_outputs(model: Model) -> dict[str, list[dict[str, Any]]]:
-    """Asking for the scales that these kernels have anyway saves a requantization after each."""
-    overrides = {}
-    for node in (node for node in model.nodes if node.kind in _FIXED_OUTPUTS):
-        scale, zero_point = scales.FIXED_OUTPUTS[_FIXED_OUTPUTS[node.kind]]
-        overrides[node.outputs[0]] = [
-            {"scale": np.array(scale, np.float32), "zero_point": np.array(zero_point, np.int8)}
-        ]
-    return overrides
+def _overrides(model: Model, fixed: Mapping[str, Quantization]) -> dict[str, list[dict[str, Any]]]:
+    """Asking also for the scales that some kernels have anyway saves a requantization after each."""
+    given = {
+        n.outputs[0]: scales.FIXED_OUTPUTS[_FIXED_OUTPUTS[n.kind]] for n in model.nodes if n.kind in _FIXED_OUTPUTS
+    }
+    return {
+        name: [{"scale": np.array(scale, np.float32), "zero_point": np.array(zero_point, np.int8)}]
+        for name, (scale, zero_point) in (given | dict(fixed)).items()
+    }
 
 
 def _restore_floats(quantized: onnx.ModelProto, model: Model) -> None:

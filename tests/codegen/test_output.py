@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.codegen.output import output_folder
+from drivewatch.codegen.output import MANIFEST, output_folder
 
 
 def write(target, **files):
@@ -27,18 +29,48 @@ def test_an_interruption_leaves_the_earlier_output(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-@pytest.mark.parametrize("name", ["a", "notes"])
-def test_a_file_that_the_user_edited_or_added_is_never_lost(tmp_path, name):
+def test_a_file_that_the_user_edited_is_never_lost(tmp_path):
     write(tmp_path / "out", a="1")
-    (tmp_path / "out" / name).write_text("mine")
-    with pytest.raises(InputError, match=f"{name} was added or edited"):
-        write(tmp_path / "out", a="2")
-    assert (tmp_path / "out" / name).read_text() == "mine"
+    (tmp_path / "out/a").write_text("mine")
+    with pytest.raises(InputError, match="a was edited"):
+        write(tmp_path / "out", b="2")
+    assert (tmp_path / "out/a").read_text() == "mine"
 
 
-def test_a_foreign_folder_or_a_file_is_refused(tmp_path):
+def test_other_files_stay_while_ours_are_replaced(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    write(tmp_path, stale="1", both="1")
+    write(tmp_path, both="2")
+    assert {path.name for path in tmp_path.iterdir()} == {"notes", "both", MANIFEST}
+    assert [(tmp_path / name).read_text() for name in ("notes", "both")] == ["mine", "2"]
+
+
+def test_the_current_folder_stays_current(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(Path(), a="1")
+    assert Path("a").read_text() == "1"
+
+
+def test_a_file_in_the_way_is_refused_and_nothing_is_written(tmp_path):
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(InputError, match="did not write"):
-        write(tmp_path, a="1")
+        write(tmp_path, a="1", notes="ours")
     with pytest.raises(InputError, match="is a file"):
         write(tmp_path / "notes", a="1")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("notes", "mine")]
+
+
+def test_an_interruption_between_two_renames_is_undone(tmp_path, monkeypatch):
+    (tmp_path / "notes").write_text("mine")
+    write(tmp_path, a="1", b="1")
+    rename = Path.rename
+
+    def interrupted(source, destination):
+        if source.parts[-2:] == ("new", "b"):
+            raise KeyboardInterrupt
+        return rename(source, destination)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        write(tmp_path, a="2", b="2")
+    assert [(tmp_path / name).read_text() for name in "ab"] == ["1", "1"]

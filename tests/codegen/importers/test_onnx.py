@@ -238,3 +238,10 @@ def test_weights_in_a_second_file(tmp_path):
 def test_a_damaged_file_is_refused_or_runs(tmp_path, make):
     model, examples = exported(make)
     assert_damage_is_refused_or_harmless(quantize_onnx(model, [examples]).SerializeToString(), tmp_path / "model.onnx")
+
+
+def test_an_input_keeps_the_scale_that_it_is_given():
+    model, examples = exported(torch_models.channels_last_input)
+    [name] = examples
+    [tensor] = read_onnx(quantize_onnx(model, feeds(examples), {name: (0.125, -100)})).inputs
+    assert (tensor.scale, tensor.zero_point) == (0.125, -100)
