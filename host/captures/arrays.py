@@ -1,6 +1,7 @@
 """NumPy's and MATLAB's files: trees of named arrays."""
 
 import math
+import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
@@ -49,8 +50,9 @@ def read_npy(path: Path, layout: Layout) -> Table:
 def read_variables(path: Path) -> Variables:
     """Every real array of a .npz or .mat file by its place. Items of lists and of 3-D arrays count from 1."""
     if path.suffix.lower() == ".npz":
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
-            _require_size(sum(member.file_size for member in arrays.zip.infolist()))
+        with zipfile.ZipFile(path) as archive:
+            _require_size(sum(member.file_size for member in archive.infolist()))
+        with np.load(path) as arrays:
             return dict(_leaves(dict(arrays)))
     from scipy.io.matlab import loadmat, matfile_version
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.host.captures.columns import Column, chunks
+from drivewatch.host.captures.columns import Column, chunks, steady_step
 from drivewatch.host.captures.layout import AS_STATED, Layout
 
 Changes = list[tuple[int, str]]
@@ -36,6 +36,15 @@ class Capture:
     def samples(self) -> int:
         """Of the longest channel."""
         return max(map(len, self.channels.values()), default=0)
+
+    @property
+    def possible_time(self) -> str | None:
+        """The first of several channels, if it climbs steadily from end to end and names and rate do not explain it."""
+        name, column = next(iter(self.channels.items()))
+        if (self.rate_hz and self.named) or self.layout.ignore_time or len(self.channels) < 2 or len(column) < 16:
+            return None
+        step, climb = steady_step(column), float(column[-1:][0]) - float(column[:1][0])
+        return name if step and climb > 0.99 * step * (len(column) - 1) else None
 
     def runs(self, span: range | None = None) -> list[range]:
         """The stretches without a gap, of the whole capture or of a part."""

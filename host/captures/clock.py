@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import date
 
 DAY_SECONDS = 86400
-DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?")
+MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+DATE = re.compile(rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?(?:[-/.]\d\d?[-/.]|[- ](?:{'|'.join(MONTHS)})[- ])\d\d(?:\d\d)?")
 STAMP = re.compile(
     rf"\[?(?:({DATE.pattern})(?:T|,? +))?(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?"
     r" ?([AaPp][Mm])? ?(?:Z|UTC|([-+]\d\d):?(\d\d))?\]?"
@@ -39,10 +40,14 @@ class Clock:
 
 def _days_between(earlier: str, later: str) -> int:
     """Whether the day or the month comes first need not be known: all that matters is if a day was skipped."""
+    numbers = [
+        [MONTHS.index(part) + 1 if part in MONTHS else int(part) for part in re.split(r"\W", text)]
+        for text in (earlier, later)
+    ]
     spans = []
     for order in ((0, 1, 2), (2, 1, 0), (2, 0, 1)):
         with suppress(ValueError):
-            first, second = (date(*(int(re.split(r"\D", text)[at]) for at in order)) for text in (earlier, later))
+            first, second = (date(*(parts[at] for at in order)) for parts in numbers)
             spans.append((second - first).days)
     if not spans:
         raise ValueError(f"{earlier} and {later} are not both dates")

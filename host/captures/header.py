@@ -13,6 +13,7 @@ from drivewatch.host.captures.layout import Layout
 Row = list[str]
 NAME_KEYS = {"tracename", "source", "channel", "channelname", "signalname", "name"}
 UNIT_KEYS = {"vunit", "verticalunits", "verticalunit", "yunitlabel", "yunits", "unit", "units"}
+SPELT_NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d|[\s']\d{3}\b)")
 AXIS_KEYS = {"hunit", "horizontalunits", "xdimension", "xunits"}
 
 
@@ -21,13 +22,21 @@ class Header:
     dialect: Dialect
     above: list[Row]
     """Every line before the first sample."""
-    title_row: Row
     kinds: dict[int, Kind]
     """Of the columns to read, by position."""
     width: int
     names: dict[int, str]
     units: dict[int, str]
     rates_hz: set[float]
+
+    def has(self, row: Row) -> bool:
+        """A later segment repeats the header's lines. Those that say how to read it must be just the same."""
+        if kind(row[0]) != "text":
+            return False
+        titles = [one[0] for one in self.above if one][-2 if self.units else -1 :]
+        if row[0] in titles or vocabulary.states_rate(row[0]) or vocabulary.key(row[0]) in NAME_KEYS | UNIT_KEYS:
+            return row in self.above
+        return any(one[:1] == row[:1] for one in self.above)
 
 
 def read_header(lines: Sequence[str], layout: Layout) -> Header:
@@ -50,15 +59,15 @@ def read_header(lines: Sequence[str], layout: Layout) -> Header:
     settings = [
         *(pair for row in above for pair in _settings(row)),
         *(pair for row in body[:100] for pair in _settings([cell(row, at) for at in beside])),
-        *zip(titles[width:], units[width:], strict=False),
+        *zip(titles, units, strict=False),
     ]
     if any(vocabulary.key(name) in AXIS_KEYS and text.lower() in ("hz", "frequency") for name, text in settings):
         raise ValueError("it holds a spectrum, not samples over time")
     decimal = layout.decimal or find_decimal([[one for one in columns[at] if kind(one) == "number"] for at in numbers])
     names = {at: cell(titles, at) for at in kinds} if titles else _listed(NAME_KEYS, settings, numbers)
-    stated = {at: cell(units, at).strip("()[]") for at in numbers} if units else _listed(UNIT_KEYS, settings, numbers)
+    stated = {at: cell(units, at).strip("()[]-") for at in numbers} if units else _listed(UNIT_KEYS, settings, numbers)
     rates_hz = vocabulary.stated_rates_hz(settings)
-    return Header(Dialect(delimiter, decimal), above, titles, kinds, max(width, len(titles)), names, stated, rates_hz)
+    return Header(Dialect(delimiter, decimal), above, kinds, max(width, len(titles)), names, stated, rates_hz)
 
 
 def cell(row: Row, at: int) -> str:
@@ -103,14 +112,15 @@ def _beside(columns: list[list[str]]) -> list[int]:
 
 def _column_kind(column: list[str]) -> Kind | None:
     # `1.5 V` and `1,234.5` are numbers badly spelt, which the parser must refuse, and not labels.
-    kinds = ("number" if kind(one) == "text" and re.match(r"[-+]?[\d ']+[.,]\d", one) else kind(one) for one in column)
+    kinds = ("number" if kind(one) == "text" and SPELT_NUMBER.match(one) else kind(one) for one in column)
     counts = Counter("number" if found == "missing" else found for found in kinds if found != "empty")
-    return max(counts, key=counts.__getitem__, default=None)  # type: ignore[return-value]
+    return max(counts, key=counts.__getitem__, default=None)
 
 
 def _titles(above: list[Row], numbers: list[int], layout: Layout) -> tuple[Row, Row]:
     """The rows of names and of units that end the header. Either may be empty."""
-    *_, third, before, last = [[], [], [], *above]
+    padded: list[Row] = [[], [], [], *above]
+    third, before, last = padded[-3:]
     if not last or any(vocabulary.key(row[0]) == "tracename" for row in above):
         return [], []
     # Some loggers say in one more row how each value was processed.
@@ -124,8 +134,10 @@ def _titles(above: list[Row], numbers: list[int], layout: Layout) -> tuple[Row, 
         # Decimal commas between commas give up to twice as many cells as names.
         if len(last) < len(numbers) <= 2 * len(last) and (len(last) > 1 or re.fullmatch(r"\w+", last[0])):
             raise ValueError(f"its row of names has {len(last)}, but must name each of the {len(numbers)} columns")
-    elif not layout.columns and _spans(before, numbers) and len(before) == len(last) > 1:
-        raise ValueError(f"the row after its names begins with {last[0]!r}, and is neither units nor a sample")
+    elif len(last) > numbers[-1] > 0 and not vocabulary.states_rate(last[0]):
+        follows_names = _spans(before, numbers) and len(before) == len(last)
+        if not layout.columns and (follows_names or (not before and len(last) > 2)):
+            raise ValueError(f"the row that begins with {last[0]!r} is neither names, units nor a sample")
     return [], []
 
 

@@ -29,7 +29,7 @@ def draw(capture: Capture) -> Figure:
             positions, values = envelope(column)
             over_time.plot(positions * step, values, linewidth=0.7)
             for gap in capture.gaps[:MAX_GAPS]:
-                over_time.axvline((gap - 0.5) * step, color="tab:red", linewidth=0.7)
+                over_time.axvline((gap - 0.5) * step, color="tab:red", linewidth=0.7, alpha=0.4, zorder=1)
             over_time.set_ylabel(f"{name}\n({capture.units[name]})" if name in capture.units else name)
             over_time.margins(x=0)
             if not capture.problem:

@@ -15,7 +15,7 @@ import numpy as np
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.captures.arrays import Place, read_npy, read_tree, read_variables
 from drivewatch.host.captures.capture import Capture
-from drivewatch.host.captures.columns import MAX_BYTES
+from drivewatch.host.captures.columns import MAX_BYTES, Column
 from drivewatch.host.captures.layout import AS_STATED, Layout
 from drivewatch.host.captures.recorders import read_comtrade, read_parquet, read_tdms, read_wav
 from drivewatch.host.captures.table import Table, to_capture
@@ -127,7 +127,8 @@ def _joined(folder: Path, layout: Layout) -> Capture:
             raise InputError(f"{folder} has no capture that matches {pattern!r}")
     alone = layout.model_copy(update={"files": []})
     first, *_ = parts = [read_capture(path, alone) for path in list_captures(folder, layout.files)]
-    channels, units = {}, {}
+    channels: dict[str, Column] = {}
+    units: dict[str, str] = {}
     for part in parts:
         if (part.samples, part.rate_hz, part.gaps) != (first.samples, first.rate_hz, first.gaps):
             raise InputError(

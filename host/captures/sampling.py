@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.captures.capture import Capture
-from drivewatch.host.captures.columns import CHUNK_SAMPLES, chunks, extremes, steady_step
+from drivewatch.host.captures.columns import CHUNK_SAMPLES, chunks, extremes
 from drivewatch.host.captures.readers import matching
 from drivewatch.host.captures.vocabulary import base_scale
 from drivewatch.host.frontend.stage import Integers
@@ -36,7 +36,13 @@ def matching_rules(capture: Capture, recipe: Recipe) -> list[Rule]:
 def capture_rate_hz(capture: Capture, recipe: Recipe, override_hz: float | None = None) -> float:
     """The first that is given of: the user's, the file's, a matching rule's, the sensor's."""
     ruled = (rule.rate_hz for rule in matching_rules(capture, recipe))
-    return next(rate for rate in (override_hz, capture.rate_hz, *ruled, recipe.sensor.rate_hz) if rate is not None)
+    given = next((rate for rate in (override_hz, capture.rate_hz, *ruled) if rate is not None), None)
+    if given is None and capture.possible_time:
+        raise InputError(
+            f"{capture.path} states no rate, but its column {capture.possible_time!r} climbs as time would; "
+            "call that time_s or time_ms, or give --rate"
+        )
+    return recipe.sensor.rate_hz if given is None else given
 
 
 def to_stream(capture: Capture, recipe: Recipe, rate_hz: float | None = None, names: Sequence[str] = ()) -> Stream:
@@ -111,8 +117,7 @@ def choose_channels(capture: Capture, recipe: Recipe, names: Sequence[str] = ())
             raise InputError(f"{listing}; --channels must name {len(wanted)} of them, for {', '.join(wanted)}")
         return chosen
     if len(present) == len(wanted) and (not capture.named or len(wanted) == 1):
-        first = capture.channels[present[0]]
-        if not capture.named and len(present) > 1 and len(first) >= 16 and steady_step(first):
+        if not capture.named and capture.possible_time:
             raise InputError(f"{listing}, but the first climbs as time or an index would; name the columns")
         return present
     found = {role: matching(present, patterns) for role, patterns in wanted.items()}

@@ -1,6 +1,7 @@
 """From the columns that any reader finds to a capture: which is time, which an index, and which are channels."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from drivewatch.host.captures.layout import Layout
 from drivewatch.host.captures.timing import Interpolated, timing
 
 MAX_CHANGES = 1 << 20
+SPREADSHEET_DAYS = (36_526, 55_153)
+"""The years 2000 to 2050, as a spreadsheet saves a date that has lost its format."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,14 @@ def to_capture(path: Path, table: Table, layout: Layout) -> Capture:
     axes[:0] = [axis for place, one in enumerate(fields) if (axis := _as_time(one, place, rate_hz))]
     fields = [one for one in fields if not any(one.values is axis.values for axis in axes)]
     named = any(one.name for one in fields)
-    index = next((one for one in fields[:2] if named and len(fields) > 1 and _is_index(one)), None)
+    index = next((one for one in fields if named and len(fields) > 1 and _is_index(one)), None)
     fields = [one for one in fields if one is not index]
     notes = list(table.notes)
     if axes and (others := [one.name for one in fields if len(one.values) != len(axes[0].values)]):
         notes.append(f"left out, as their length is not that of {axes[0].name!r}: {', '.join(others)}")
         fields = [one for one in fields if len(one.values) == len(axes[0].values)]
-    if not any(len(one.values) for one in fields):
-        raise ValueError("it holds no samples" + "".join(f"; {note}" for note in notes))
+    if not any(len(one.values) > 1 for one in fields):
+        raise ValueError("it holds no samples, or only one" + "".join(f"; {note}" for note in notes))
 
     names = _distinct_names(fields)
     channels = {name: one.values for name, one in zip(names, fields, strict=True)}
@@ -72,10 +75,14 @@ def to_capture(path: Path, table: Table, layout: Layout) -> Capture:
     if len(table.rates_hz) > 1:
         rates = " and ".join(f"{rate:g}" for rate in sorted(table.rates_hz))
         return replace(capture, problem=f"it states rates of {rates} Hz; read or export one group of channels")
-    if layout.ignore_time or capture.samples < 2:
+    if layout.ignore_time:
         return capture
     if axes:
         return _timed(capture, axes)
+    for name, changes in table.labels.items():
+        if len(changes) > 2 and re.search(r"\d:\d\d", changes[0][1]):
+            problem = f"{name!r} holds stamps such as {changes[0][1]!r}; write them as 2024-03-05 10:15:42.5"
+            return replace(capture, problem=problem)
     if index:
         counted = timing(index.name, index.values)
         uneven = "" if counted.step == 1 else f"its index {index.name!r} often skips or repeats"
@@ -112,12 +119,14 @@ def _as_time(one: Field, place: int, rate_hz: float | None) -> Field | None:
     in_name = vocabulary.time_unit(one.name.rpartition(".")[2] or one.name)
     if one.name[:1] == "T" and not one.name[1:2].isalpha() and not vocabulary.seconds(one.unit or in_name or ""):
         in_name = None  # As likely a temperature or a torque.
-    if in_name is not None and not (in_name == "" and vocabulary.UNIT.fullmatch(one.unit)):
+    if in_name is not None and not (one.name == "t" and vocabulary.UNIT.fullmatch(one.unit)):
         return replace(one, unit=one.unit or in_name)
+    if vocabulary.seconds(one.unit):
+        return one if place == 0 or steady_step(one.values) else None
     step = steady_step(one.values) if rate_hz and (place == 0 or not one.name) else None
     if step and rate_hz and not one.unit and math.isclose(step * rate_hz, 1, rel_tol=0.01):
         return Field(one.name or "time", one.values, "s")
-    return one if place == 0 and vocabulary.seconds(one.unit) else None
+    return None
 
 
 def _is_index(one: Field) -> bool:
@@ -134,6 +143,10 @@ def _timed(capture: Capture, axes: Sequence[Field]) -> Capture:
     if not (scale := vocabulary.seconds(axis.unit or "s")):
         raise ValueError(f"{axis.name!r} is in {axis.unit!r}, which is no unit of time such as s, ms or us")
     if not axis.unit:
+        start = axis.values[:1][0]
+        if start > 1e11 or SPREADSHEET_DAYS[0] < start < SPREADSHEET_DAYS[1]:
+            problem = f"{axis.name!r} starts at {start:.12g} and has no unit; call it time_s, time_ms or time_days"
+            return replace(capture, rate_hz=None, problem=problem)
         capture = replace(capture, notes=[*capture.notes, f"{axis.name!r} states no unit, and is read as seconds"])
     found = timing(axis.name, axis.values)
     if any(other.name == axis.name and not _alike(axis, other, found.step or 0) for other in others):

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-from drivewatch.host.captures import vocabulary
 from drivewatch.host.captures.clock import Clock
 from drivewatch.host.captures.columns import Spool
 from drivewatch.host.captures.dialect import ARROW, kind
@@ -31,6 +30,8 @@ def read_text(path: Path, layout: Layout) -> Table:
         parser = _Parser(header, len(header.above))
         for block in _blocks(file):
             parser.add(block)
+    if parser.footer:
+        parser.table.notes.append(f"it is read until {parser.footer}")
     return parser.table
 
 
@@ -46,8 +47,9 @@ class _Parser:
     header: Header
     lines: int
     samples: int = 0
-    pause: str = ""
-    """What is wrong if another sample follows; the end of the file may."""
+    footer: str = ""
+    blank: int = 0
+    """A line of words, and the number of an empty line in a single column: no sample may follow either."""
 
     def __post_init__(self) -> None:
         header, kinds = self.header, self.header.kinds
@@ -60,7 +62,7 @@ class _Parser:
         self.table.labels = {name: [] for name in self.labels.values()}
 
     def add(self, block: str) -> None:
-        if plain := self._plain(block):
+        if plain := not (self.footer or self.blank) and self._plain(block):
             columns, self.lines = plain, self.lines + len(plain[min(plain)])
         else:
             columns = self._by_line(block)
@@ -98,32 +100,35 @@ class _Parser:
             ).columns
         except pa.ArrowInvalid:
             return None
-        if self.pause or len(found) <= max(types) or any(one.type != pa.null() for one in found[self.header.width :]):
-            return None
-        if all(found[at].null_count for at in self.spools) or (self.labels and '"' in block and _folds(found, block)):
-            return None
-        if self.header.above and any(one.type != pa.null() for at, one in enumerate(found[:1]) if at not in types):
-            return None
-        return {at: found[at].chunk(0) for at in types}
+        unread = [one for at, one in enumerate(found) if at >= self.header.width or (at == 0 and at not in types)]
+        plain = (
+            len(found) > max(types)
+            and all(one.type == pa.null() for one in unread)
+            and not all(found[at].null_count for at in self.spools)
+            # A stray quotation mark makes one cell of several lines.
+            and ('"' not in block or len(found[0]) == block.removesuffix("\n").count("\n") + 1)
+        )
+        return {at: found[at].chunk(0) for at in types} if plain else None
 
     def _by_line(self, block: str) -> dict[int, Any]:
         import pyarrow as pa
 
-        rows = []
+        rows: list[dict[int, float | str]] = []
         for line in block.removesuffix("\n").split("\n"):
             self.lines += 1
             cells = self.header.dialect.cells(line)
             where = f"line {self.lines} is {line[:80]!r}"
             if not cells:
-                if len(self.header.kinds) == 1:
-                    self.pause = self.pause or f"line {self.lines} is empty, which may be a missing sample"
-            elif self._repeats_header(cells):
-                self.pause = ""
+                self.blank = self.blank or self.lines * (len(self.header.kinds) == 1)
+            elif self.header.has(cells):
+                self.blank = 0
                 self.table.gaps += {self.samples + len(rows)} - {*self.table.gaps[-1:]}
-            elif all(kind(one) in ("text", "empty") for one in cells) and not self._labelled(cells):
-                self.pause = self.pause or f"{where}, which is no sample; remove it, or cut the file there"
-            elif self.pause:
-                raise ValueError(self.pause)
+            elif all(kind(one) in ("text", "empty") for one in cells):
+                self.footer = self.footer or f"{where}, which is no sample"
+            elif self.footer:
+                raise ValueError(f"{self.footer}; remove it, or cut the file there")
+            elif self.blank:
+                raise ValueError(f"line {self.blank} is empty, which in a single column may be a missing sample")
             else:
                 try:
                     rows.append(self._sample(line, cells))
@@ -138,21 +143,5 @@ class _Parser:
             raise ValueError(f"it has {len(cells)} cells, and other rows have {needed}")
         return {at: (dialect.number if at in self.spools else str)(cell(cells, at)) for at in self.header.kinds}
 
-    def _labelled(self, cells: Row) -> bool:
-        """A sample that has lost all but its label."""
-        return bool(self.labels) and not any(cell(cells, at) for at in self.spools) and 0 not in self.labels
-
-    def _repeats_header(self, cells: Row) -> bool:
-        """A new segment repeats the header's lines. Only those that say how to read it must be the same."""
-        if kind(cells[0]) != "text":
-            return False
-        strict = cells[:1] == self.header.title_row[:1] or vocabulary.states_rate(cells[0])
-        return any(row == cells if strict else row[:1] == cells[:1] for row in self.header.above)
-
     def _types(self) -> dict[int, str]:
         return {at: "float64" if at in self.spools else "string" for at in self.header.kinds}
-
-
-def _folds(columns: list[Any], block: str) -> bool:
-    """Whether a stray quotation mark has made one cell of several lines."""
-    return len(columns[0]) != block.removesuffix("\n").count("\n") + 1

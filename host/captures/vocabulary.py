@@ -9,18 +9,11 @@ PREFIXES = {"p": 1e-12, "n": 1e-9, **dict.fromkeys("uµμ\ufffd", 1e-6), "m": 1e
 PREFIXES |= {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
 _PREFIX = f"([{''.join(PREFIXES)}]?)"
 _SPELT = {"nano": "n", "micro": "u", "milli": "m"}
-_LONG_SECONDS = {
-    "min": 60.0,
-    "minutes": 60.0,
-    "h": 3600.0,
-    "hr": 3600.0,
-    "hours": 3600.0,
-    "millis": 1e-3,
-    "micros": 1e-6,
-}
+_SECONDS = {"micros": 1e-6, "millis": 1e-3, "min": 60, "minutes": 60, "h": 3600, "hours": 3600, "days": 86400}
 
 UNIT = re.compile(
-    rf"{_PREFIX}(?:[VAWNg]|Hz|Pa|N[.·]?m|m|bar|Ohm|Ω)|\S+/(?:s|s\^?2|s²|min|h)|(?:[°º\ufffd]|[Dd]eg ?)[CF]?|[CK%-]|dB\w*"
+    rf"{_PREFIX}(?:[VAWNg]|Hz|Pa|N[.·]?m|m|bar|Ohm|Ω)|\S+/(?:s|s\^?2|s²|min|h)"
+    r"|(?:[°º\ufffd]|[Dd]eg ?)[CF]?|[CK%-]|dB\w*"
     r"|(?i:volts?|voltage|amps?|amperes?|watts?|rpm|psi|rad|counts?|sequence|value)"
 )
 INDEX = re.compile(
@@ -49,7 +42,7 @@ def seconds(unit: str) -> float | None:
     """How long a unit of time is; None for any other unit."""
     unit = re.sub("|".join(f"^{word}(?=sec)" for word in _SPELT), lambda word: _SPELT[word[0]], unit.lower())
     match = re.fullmatch(rf"{_PREFIX}(?:s|secs?|seconds?)", unit)
-    return PREFIXES[match[1]] if match and PREFIXES[match[1]] <= 1 else _LONG_SECONDS.get(unit)
+    return PREFIXES[match[1]] if match and PREFIXES[match[1]] <= 1 else _SECONDS.get(unit)
 
 
 def is_unit(text: str) -> bool:
@@ -75,7 +68,7 @@ def time_unit(name: str) -> str | None:
     """For a name that means time, the unit that is part of it, as in `time_ms`, or else "". None for other names."""
     if match := _TIME.fullmatch(name):
         return match[1] or "" if not match[1] or seconds(match[1]) else None
-    return name if len(name) > 3 and seconds(name) else None
+    return name if len(name) > 3 and (seconds(name) or 2) <= 1 else None
 
 
 def states_rate(name: str) -> bool:

@@ -46,6 +46,7 @@ def inspect(
 def _describe(capture: "Capture") -> dict[str, Any]:
     from drivewatch.host.captures.columns import extremes
 
+    unnamed_time = f"channel {capture.possible_time} climbs as time would; if it is, call it time_s with --columns"
     return {
         "samples": capture.samples,
         "rate_hz": capture.rate_hz,
@@ -57,7 +58,7 @@ def _describe(capture: "Capture") -> dict[str, Any]:
         "gaps": list(capture.gaps),
         "labels": {name: list(dict.fromkeys(text for _, text in changes)) for name, changes in capture.labels.items()},
         "problem": capture.problem or None,
-        "notes": list(capture.notes),
+        "notes": [*capture.notes, *[unnamed_time] * bool(capture.possible_time)],
     }
 
 

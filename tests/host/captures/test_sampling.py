@@ -59,11 +59,11 @@ def test_a_truncated_file_is_refused(tmp_path, name, kept):
         ("v\n1\n\n3\n", "line 3 is empty"),
         ("t,v\nnan,1\n1,1\n", "'t' is nan at sample 1"),
         ("va,vb,vc\n1,5,2,5,3,5\n", "each of the 6 columns"),
-        ("va,va,vc\n1,2,3\n", r"\(va.1, va.2, vc\)"),
+        ("va,va,vc\n1,2,3\n1,2,3\n", r"\(va.1, va.2, vc\)"),
         ("va,vb,vc\n1,2,3\n1,nan,3\n", "vb is nan at sample 2"),
-        ("x,y,z\n1,2,3\n", r"\(x, y, z\), of which 0 match va"),
-        ("a,va,vb,vc\n0,1,2,3\n", "of which 2 match va"),
-        ("1,2\n", "has 2 channels"),
+        ("x,y,z\n1,2,3\n1,2,3\n", r"\(x, y, z\), of which 0 match va"),
+        ("a,va,vb,vc\n0,1,2,3\n0,1,2,3\n", "of which 2 match va"),
+        ("1,2\n3,4\n", "has 2 channels"),
         ("t_us,va,vb,vc\n" + "".join(f"{t},1,2,3\n" for t in (0, 1, 2, 4, 5, 6)), "gap before sample 4"),
         ("t,va,vb,vc\n1,1,2,3\n0,1,2,3\n", "backwards, from 1 to 0"),
         ("t,va,vb,vc\n0,1,2,3\n0.001,1,2,3\n", "1000 Hz, but igbt-cwt needs from 38400"),
@@ -156,3 +156,12 @@ def test_an_unnamed_column_that_may_be_time_is_not_taken_for_a_channel(tmp_path)
     csv(path := tmp_path / "bare.csv", np.c_[np.arange(20) / 1e6, np.ones((20, 2))])
     with pytest.raises(InputError, match="climbs as time"):
         to_stream(read_capture(path), IGBT)
+    np.save(path := tmp_path / "slow.npy", np.sin(np.arange(20_000) / 5000)[:, None].repeat(3, 1))
+    assert len(to_stream(read_capture(path), IGBT).counts) == 20_000
+
+
+def test_time_under_an_unknown_name_does_not_leave_the_sensors_rate_in_force(tmp_path):
+    csv(path := tmp_path / "norsk.csv", np.c_[np.arange(20) / 5e5, np.ones((20, 3))], "Tid,va,vb,vc")
+    with pytest.raises(InputError, match="'Tid' climbs as time"):
+        to_stream(read_capture(path), IGBT)
+    assert len(to_stream(read_capture(path), IGBT, 5e5).counts) == 40

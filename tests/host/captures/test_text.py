@@ -115,6 +115,21 @@ def test_a_repeated_header_is_a_gap_unless_it_differs(read):
         read(part.format("monday", "a,b") + part.format("friday", "b,a"))
 
 
+@pytest.mark.parametrize("changed", ["b,a\nV,V\n", "a,b\nV,mV\n"])
+def test_a_segment_with_other_names_or_units_is_refused(read, changed):
+    with pytest.raises(InputError, match="no sample"):
+        read("".join(titles + "1.5,2\n2.5,1\n" * 5 for titles in ("a,b\nV,V\n", changed)))
+
+
+def test_the_segments_of_a_labview_file_are_runs(read):
+    segment = (
+        "\t\nChannels\t1\t\nSamples\t20\t\nTime\t09:51:{}\t\nY_Unit_Label\tg\t\nDelta_X\t0,001\t\n"
+        "***End_of_Header***\t\t\nX_Value\tDE\tComment\n" + "\t0,5\n\t-0,25\n" * 10
+    )
+    capture = read("LabVIEW Measurement\t\n***End_of_Header***\t\n" + segment.format(40) + segment.format(45))
+    assert (capture.rate_hz, capture.units, capture.runs()) == (1000, {"DE": "g"}, [range(20), range(20, 40)])
+
+
 def test_empty_cells_are_missing_values(read):
     capture = read("t,a,b\n0,,\n1,,2\n2,NaN,3\n3,4,5\n4,5,\n5,6,7\n6,7,8\n")
     assert np.isnan(values(capture)).tolist() == [[1, 1, 1, 0, 0, 0, 0], [1, 0, 0, 0, 1, 0, 0]]
@@ -127,6 +142,8 @@ def test_empty_cells_are_missing_values(read):
         ("a;b\n1,5;2,5\n1,5;2,5\n1.5;2,5\n", "line 4.*decimal sign"),
         ('a,b\n"1,234.5",2\n"1,235.5",2\n', "line 2.*not a plain number"),
         ("a,b\n1.5 V,2\n2.5 V,3\n", "line 2.*not a plain number"),
+        ("a;b\n1 000;2\n1 001;3\n", "line 2.*not a plain number"),
+        ("about 1.5,2.5,3.5\n" + "1.5,2.5,3.5\n" * 3, "begins with 'about 1.5'"),
         ("volts\n1,5\n2,25\n", "each of the 2 columns"),
         ("a,b\n1,2\n5,6,7\n" + "8,9\n" * 4, "line 3.*3 cells"),
         ("12 13\n" + "10:00:01.5 -> 11 12 13\n" * 9, "line 1"),
@@ -138,6 +155,12 @@ def test_empty_cells_are_missing_values(read):
 def test_what_could_be_misread_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("stamp", ["45356.4{}", "170963374200{}", "15:42.{}"])
+def test_stamps_of_an_unknown_kind_give_no_rate(read, stamp):
+    capture = read("timestamp,a\n" + "".join(f"{stamp.format(n)},{n % 2}\n" for n in range(9)))
+    assert capture.rate_hz is None and "'timestamp'" in capture.problem
 
 
 def test_the_layout_says_what_the_file_does_not(read):

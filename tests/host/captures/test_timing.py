@@ -72,7 +72,14 @@ def test_an_index_that_skips_is_a_gap(tmp_path):
     st.datetimes(datetime(2001, 1, 1), datetime(2060, 1, 1)),
     st.integers(1, 20_000),
     st.sampled_from(
-        ["%H:%M:%S.%f", "%Y-%m-%dT%H:%M:%S.%fZ", "%d.%m.%Y %H:%M:%S,%f", "%m/%d/%y %I:%M:%S %p", "%d/%m/%Y %H:%M:%S"]
+        [
+            "%H:%M:%S.%f",
+            "%d-%b-%Y %H:%M:%S",
+            "%Y-%m-%dT%H:%M:%S.%fZ",
+            "%d.%m.%Y %H:%M:%S,%f",
+            "%m/%d/%y %I:%M:%S %p",
+            "%d/%m/%Y %H:%M:%S",
+        ]
     ),
 )
 def test_a_clock_runs_on_through_midnight(start, step, spelling):
