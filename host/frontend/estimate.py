@@ -23,7 +23,7 @@ from drivewatch.host.frontend.physics import (
     waves,
 )
 from drivewatch.host.frontend.stage import ESTIMATES, Flags, Integers, Reasons, Signal, Stage, StageSettings
-from drivewatch.host.frontend.wiring import flat_topped, wiring_faults
+from drivewatch.host.frontend.wiring import flattest, wiring_faults
 from drivewatch.host.plugin import Plugin
 from drivewatch.host.status import Reason
 
@@ -100,7 +100,7 @@ class Estimate(Stage):
         highest = estimates.max(axis=2)
         checks = [
             *wiring_faults((change_rows + new_rows)[..., 1:3], self.nominal[:, 1:3]),
-            (flat_topped(change + new, self.flat_bins), Reason.CLIPPED),
+            (flattest(change + new) > self.flat_bins, Reason.CLIPPED),
             ((gauges[:, -1] > GAUGE_LIMIT) & (gauges[:, -1] == gauges.max(axis=1)), Reason.LOST_SYNC),
             (gauges.max(axis=1) > GAUGE_LIMIT, Reason.OPERATING_POINT),
             (structured, Reason.UNEXPLAINED),
@@ -192,7 +192,7 @@ class EstimateSettings(StageSettings):
         return Signal((channels, self.parts), np.int32, 0, band_hz=0.4 * signal.rate_hz)
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Estimate:
-        assert signal.sensor
+        assert signal.sensor and signal.ideal_means
         physics = self.physics.create(Physics)  # type: ignore[type-abstract]
         try:
             tables = linear_model(physics, signal, self.harmonics)
@@ -200,12 +200,12 @@ class EstimateSettings(StageSettings):
             raise InputError(f"stage estimate, with {self.physics.source}: {error}") from error
         if tables["estimators"].shape[:2] != (signal.shape[1], self.parts):
             raise InputError(f"{self.physics.source} must give {self.parts} signatures of {signal.shape[1]} channels")
-        edges = np.array(self.edges)
+        edges, new = np.array(self.edges), signal.ideal_means(physics.nominal(signal.sensor.rate_hz))
         return Estimate(
             waveform=self.gives == "waveform",
             **tables,  # type: ignore[arg-type]
             tolerance=round(min(self.tolerance / signal.sensor.full_scale * 2**23, 2**15) ** 2),
-            flat_bins=signal.shape[0] // 64 + 1,
+            flat_bins=2 * int(flattest(new.T[None].astype(np.int64))[0]) + len(new) // 100,
             max_sigma=self.max_sigma,
             rise_floor=self.rise_floor,
             rise=self.rise,

@@ -19,7 +19,7 @@ SLOPE_GAIN = 0.555
 GAUGE_LIMIT = 1024
 NEGLIGIBLE = 8
 """A direction of drift that moves the waveform by less than this, as a norm in the means' units, is left out."""
-RIDGE = 100
+RIDGE = 10_000
 """Readouts of the drift lean on no direction weaker than this, where they would mostly read noise."""
 
 

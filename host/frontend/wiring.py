@@ -7,8 +7,7 @@ from drivewatch.host.status import Reason
 
 ALIGNED = 16
 """Two phasors are aligned within the angle of this cotangent, 3.6 degrees."""
-FLAT_SHIFT = 11
-"""A sine stays this close to either end of its span for a seventieth of its period."""
+FLAT_SHIFT = 9
 
 
 def wiring_faults(phasors: Integers, nominal: Integers) -> list[tuple[Flags, Reason]]:
@@ -24,9 +23,12 @@ def wiring_faults(phasors: Integers, nominal: Integers) -> list[tuple[Flags, Rea
     ]
 
 
-def flat_topped(means: Integers, max_bins: int) -> Flags:
-    """For [records, channels, bins]: a sensor that saturates inside the ADC's range leaves many bins at one level."""
+def flattest(means: Integers) -> Integers:
+    """For [records, channels, bins]: the most bins at either end of a channel's span.
+
+    A sensor that saturates inside the ADC's range leaves many there.
+    """
     lowest, highest = means.min(axis=2, keepdims=True), means.max(axis=2, keepdims=True)
     near = highest - lowest >> FLAT_SHIFT
     flat = np.maximum((means <= lowest + near).sum(axis=2), (means >= highest - near).sum(axis=2))
-    return flat.max(axis=1) > max_bins
+    return flat.max(axis=1)
