@@ -28,8 +28,8 @@ class Drifted:
     """A new unit away from its nominal operating point. The last axis of each array counts channels."""
 
     samples: Reals
-    strength: Reals
-    """The factor by which wear would show more strongly here than at the nominal point."""
+    signature: Reals
+    """The change that one unit of every part's estimate makes here."""
     gauges: Reals
     """Measures of the drift, each 1 at the most that is allowed. The last is the delay against the marks."""
 
@@ -80,8 +80,11 @@ def linear_model(physics: Physics, signal: Signal, harmonics: int) -> dict[str, 
     # Readouts of the drift must not respond to wear, so they work on the drift's own share of the components.
     shares = drifts @ directions[:, :rank].mT
     ridge = np.linalg.inv(shares.mT @ shares + len(units) * RIDGE**2 * np.eye(rank)) @ shares.mT
-    targets = [[(1 / unit.strength - 1) * 2**SCALE_BITS, *unit.gauges * GAUGE_LIMIT] for unit in units]
-    readouts = (ridge @ np.transpose(targets, (2, 0, 1))).mT @ np.linalg.inv(triangle)[:, parts:]
+    worn = np.stack([even(means(unit.signature)) for unit in units])
+    strengths = (estimators @ orthonormal.mT @ rows @ worn.T).mean(axis=1)
+    gauges = np.stack([unit.gauges for unit in units]).transpose(2, 0, 1)
+    targets = np.dstack([(1 / strengths - 1) * 2**SCALE_BITS, gauges * GAUGE_LIMIT])
+    readouts = (ridge @ targets).mT @ np.linalg.inv(triangle)[:, parts:]
     noise_gains = np.linalg.norm(estimators, axis=2).max(axis=1) / math.sqrt(bins - parts - rank)
     return {
         "skews": skews,

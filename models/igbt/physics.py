@@ -24,7 +24,7 @@ class InverterPhysics(Physics):
 
     def signatures(self, rate_hz: int) -> list[Reals]:
         worn = (self.circuit.voltages(NEW_OHM + STEP_OHM * np.tile(side, 3), rate_hz) for side in np.eye(2))
-        return [(each.astype(float) - self.nominal(rate_hz)) * 1e-6 / STEP_OHM for each in worn]
+        return [_per_micro_ohm(each, self.nominal(rate_hz)) for each in worn]
 
     def drifted(self, rate_hz: int) -> Iterator[Drifted]:
         random, drift, nominal = np.random.default_rng(0), self.drift, self.circuit
@@ -41,4 +41,9 @@ class InverterPhysics(Physics):
             delays = np.array([phase.circuit.delay_s - nominal.delay_s for phase in phases])
             moves = size - 1, offsets, inductance / load - 1, inductance * capacitance - 1, delays
             gauges = np.array([move / (limit or np.inf) for move, limit in zip(moves, limits, strict=True)])
-            yield Drifted(sensed(phases, NEW_OHM.tolist(), rate_hz), size / load, gauges)
+            new, worn = (sensed(phases, (NEW_OHM + step).tolist(), rate_hz) for step in (0, STEP_OHM))
+            yield Drifted(new, _per_micro_ohm(worn, new), gauges)
+
+
+def _per_micro_ohm(worn: Reals, new: Reals) -> Reals:
+    return (worn.astype(float) - new) * 1e-6 / STEP_OHM

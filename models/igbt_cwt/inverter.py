@@ -117,9 +117,7 @@ class Inverter(Simulator):
 
     def case(self, index: int, rate_hz: int, seed: int) -> Case:
         random = np.random.default_rng([seed, index])
-        combination = index if self.units == COMBINATIONS else random.integers(COMBINATIONS)
-        states = [STATES[digit] for digit in np.unravel_index(combination, [len(STATES)] * len(SWITCHES))]
-        ron_ohm = [ohms + random.uniform(-self.off_grid_ohm, self.off_grid_ohm) for _, ohms in states]
+        labels, ron_ohm = self.switches(index, random)
         if self.drift:
             samples = sensed(self.drift.draw(self.circuit, random), ron_ohm, rate_hz)
         else:
@@ -129,8 +127,14 @@ class Inverter(Simulator):
             long = LongAverage(noise_v, self.seconds, self.reference_seconds, int(random.integers(1 << 62)))
         elif noise_v:
             samples += noise_v * random.standard_normal(samples.shape[::-1], np.float32).T
-        labels = {switch: name for switch, (name, _) in zip(SWITCHES, states, strict=True)}
         return Case(samples, labels, _new_unit(self.circuit, rate_hz), long)
+
+    def switches(self, index: int, random: np.random.Generator) -> tuple[dict[str, str], list[float]]:
+        """Each one's class and resistance."""
+        combination = index if self.units == COMBINATIONS else random.integers(COMBINATIONS)
+        states = [STATES[digit] for digit in np.unravel_index(combination, [len(STATES)] * len(SWITCHES))]
+        ron_ohm = [ohms + random.uniform(-self.off_grid_ohm, self.off_grid_ohm) for _, ohms in states]
+        return {switch: name for switch, (name, _) in zip(SWITCHES, states, strict=True)}, ron_ohm
 
 
 @lru_cache(maxsize=4)
