@@ -56,9 +56,21 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class Interrupts:
+    total: int
+    during_step: int
+    with_fpu: int
+    turned_away: int
+    """Pushes that took nothing, as the application counts them."""
+    overruns: int
+    """The same, as the library counts them."""
+
+
+@dataclass(frozen=True)
 class Counts:
     push: Tally
     step: Tally
+    interrupts: Interrupts
     stack_bytes: int
     """The deepest since reset."""
 
@@ -83,8 +95,8 @@ class Device:
 
     def counts(self) -> Counts:
         """Of the latest run."""
-        figures = struct.unpack("<QIIQIII", self._ask(Kind.COUNTS))
-        return Counts(Tally(*figures[:3]), Tally(*figures[3:6]), figures[6])
+        figures = struct.unpack("<QIIQII6I", self._ask(Kind.COUNTS))
+        return Counts(Tally(*figures[:3]), Tally(*figures[3:6]), Interrupts(*figures[6:11]), figures[11])
 
     def checksum(self, address: int, size: int) -> int:
         """The CRC-32 of some of the target's memory."""
@@ -101,8 +113,8 @@ class Device:
                 raise CheckError("the firmware leaves no RAM spare for samples that come over the link")
             for feed in whole.parts(room, _MOST_MARKS) if whole.data else ():
                 write(feed.data)
-                size = len(feed.data)
-                self._ask(Kind.FEED, _words(address, size, feed.chunk_bytes, feed.repeats, *feed.marks, size))
+                size, manner = len(feed.data), (feed.chunk_bytes, feed.repeats, feed.interrupt_hz)
+                self._ask(Kind.FEED, _words(address, size, *manner, *feed.marks, size))
                 yield
 
     def _write_spare(self, data: bytes) -> None:

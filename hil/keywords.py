@@ -74,6 +74,16 @@ class Keywords:
         logger.info(", ".join(f"{stage.values.size} values of {stage.name}" for stage in self._vector.stages))
 
     @_fatal()
+    def interrupts_should_have_been_counted(self) -> None:
+        seen = self._device.counts().interrupts
+        if not seen.total or seen.overruns != seen.turned_away:
+            raise Failure(f"{seen.total} interrupts had {seen.turned_away} pushes turned away, not {seen.overruns}")
+        BuiltIn().set_test_message(
+            f"{seen.total:,} interrupts, {seen.with_fpu:,} using the FPU, {seen.during_step:,} inside step; "
+            f"{seen.overruns:,} overruns"
+        )
+
+    @_fatal()
     def flash_should_be_as_built(self) -> None:
         fixed = (section for section in self._bench.target.image.sections if not section.in_ram)
         found = {section.name: self._device.checksum(section.address, section.bytes) for section in fixed}

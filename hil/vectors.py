@@ -19,6 +19,8 @@ class Feed:
     marks: Sequence[int] = ()
     """The offsets of the samples that start a period, ascending."""
     sample_bytes: int = 1
+    interrupt_hz: int = 0
+    """If not 0, a timer's interrupt offers the chunks at this rate, while the main loop steps."""
 
     def parts(self, most_bytes: int, most_marks: int) -> Iterator["Feed"]:
         """The same input in feeds within these limits. One that is too large to replay is spelt out."""
@@ -40,6 +42,10 @@ class Stimulus:
     """Which of the image's libraries takes it."""
     patience_cycles: int = 1 << 27
     """Working for longer than this without taking input or making output is a hang."""
+
+    @property
+    def interrupt_hz(self) -> int:
+        return max((feed.interrupt_hz for feed in self.feeds), default=0)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from robot.api import ResultWriter, TestSuite
 from robot.libraries.BuiltIn import BuiltIn
+from robot.running import TestCase
 from robot.utils import escape
 
 from drivewatch.hil.keywords import Bench
@@ -37,21 +38,22 @@ class _Listener:
         ran = "robot:exit" not in result.tags
         self.outcomes.append(Outcome(result.name, "vector" in result.tags, result.passed, result.message, ran))
         if ran:
-            print(f"  {result.status}  {result.name}", file=sys.__stderr__, flush=True)
+            note = f": {result.message}" if result.passed and result.message else ""
+            print(f"  {result.status}  {result.name}{note}", file=sys.__stderr__, flush=True)
+
+
+def _copies(test: TestCase, bench: Bench) -> list[TestCase]:
+    for tag, interrupted in (("each-vector", False), ("each-interrupted-vector", True)):
+        if tag in test.tags:
+            names = (name for name, each in bench.vectors.items() if bool(each.stimulus.interrupt_hz) == interrupted)
+            return [test.deepcopy(name=escape(name), tags=["vector"]) for name in names]
+    return [test]
 
 
 def run_suites(bench: Bench, report: Path | None = None) -> list[Outcome]:
     """Each test's outcome. Robot's output.xml, log.html and report.html go into the folder `report`."""
     suite = TestSuite.from_file_system(SUITE)
-    suite.tests = [
-        copy
-        for test in suite.tests
-        for copy in (
-            [test.deepcopy(name=escape(name), tags=["vector"]) for name in bench.vectors]
-            if "each-vector" in test.tags
-            else [test]
-        )
-    ]
+    suite.tests = [copy for test in suite.tests for copy in _copies(test, bench)]
     listener, quiet = _Listener(bench), io.StringIO()
     output = report and report / "output.xml"
     suite.run(listener=listener, output=output, console="none", stdout=quiet, stderr=quiet)

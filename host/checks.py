@@ -1,9 +1,11 @@
 """The vectors that `verify` runs: input as the test application takes it, and what Python makes of it."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,7 @@ from drivewatch.hil.vectors import Feed, Stage, Stimulus, Vector
 from drivewatch.host.bundle import Bundle
 from drivewatch.host.captures.readers import read_capture
 from drivewatch.host.captures.sampling import to_stream
+from drivewatch.host.commissioning import pack_reference
 from drivewatch.host.dataset import capture_entries
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.stage import Integers
@@ -25,6 +28,9 @@ from drivewatch.host.status import Reason
 BLOCK_SAMPLES = 256
 """In one push, as from a DMA buffer."""
 REPLAYED_SAMPLES = 4_000_000
+INTERRUPT_HZ = 20_000
+INTERRUPTED_VECTORS = 2
+_WAITING = Result(Reason.TOO_FEW_SAMPLES)
 _STATUSES = ("ok", "no_verdict", "sensor_fault")
 _NO_CLASS = 255
 
@@ -35,43 +41,83 @@ def all_vectors(model: Bundle | Graph, data: Path | None, records: int) -> dict[
     return bundle_vectors(model) | (capture_vectors(model.monitor, data, records) if data else {})
 
 
+@dataclass(frozen=True)
+class Pushing:
+    """How the controller offers a stream."""
+
+    repeats: int = 1
+    block_samples: int = BLOCK_SAMPLES
+    interrupt_hz: int = 0
+
+
 def monitor_stimulus(
-    monitor: Monitor, stream: Stream, reference: Integers | None, repeats: int = 1, block_samples: int = BLOCK_SAMPLES
+    monitor: Monitor, stream: Stream, reference: Integers | bytes | Literal["learn"] | None, how: Pushing = Pushing()
 ) -> Stimulus:
-    """The twin of firmware/app/monitor.c.j2."""
-    settings = np.array([stream.periods or 0, reference is not None], "<u4").tobytes()
+    """The twin of firmware/app/monitor.c.j2. A reference is its means, or a commissioning record as it is stored."""
+    use = 0 if reference is None else 2 if isinstance(reference, str) else 1
+    settings = np.array([stream.periods or 0, use], "<u4").tobytes()
     if monitor.recipe.needs_reference:
-        record = monitor.recipe.signals[monitor.frontend.acquisition.kind]
-        settings += np.asarray(np.zeros(record.shape) if reference is None else reference, "<i4").tobytes()
+        blank = np.zeros(monitor.recipe.signals[Average.kind].shape, int)
+        means = reference if isinstance(reference, np.ndarray) else blank
+        settings += reference if isinstance(reference, bytes) else _record(monitor, means)
     size = 2 * stream.counts.shape[1]
     marks = (size * stream.marks[stream.marks < len(stream.counts)]).tolist()
-    samples = Feed(stream.counts.astype("<i2", copy=False).tobytes(), size * block_samples, repeats, marks, size)
+    data = stream.counts.astype("<i2", copy=False).tobytes()
+    samples = Feed(data, size * how.block_samples, how.repeats, marks, size, how.interrupt_hz)
     return Stimulus([Feed(settings, len(settings)), samples])
 
 
-def monitor_vector(
-    monitor: Monitor, stream: Stream, reference: Integers | None, repeats: int = 1, block_samples: int = BLOCK_SAMPLES
-) -> Vector:
+def monitor_vector(monitor: Monitor, stream: Stream, reference: Integers | None, how: Pushing = Pushing()) -> Vector:
+    records = stream.repeated(how.repeats).records(monitor.frontend.acquisition)
+    results = [_WAITING, *(monitor.judge(record, reference) for record in records)]
+    return Vector(monitor_stimulus(monitor, stream, reference, how), _stages(monitor, results))
+
+
+def commissioning_vector(monitor: Monitor, stream: Stream, how: Pushing = Pushing()) -> Vector:
+    """The firmware learns from the first record, and judges the rest against that, unless the first fails a check."""
+    first, *later = stream.repeated(how.repeats).records(monitor.frontend.acquisition)
+    results, learned = [_WAITING, monitor.judge(first)], b""
+    if first.values is not None and not first.reason:
+        results += [_WAITING, *(monitor.judge(record, first.values) for record in later)]
+        learned = _record(monitor, first.values, stream.periods)
+    stages = [*_stages(monitor, results), Stage("commissioning record", np.frombuffer(learned, np.uint8))]
+    return Vector(monitor_stimulus(monitor, stream, "learn", how), stages)
+
+
+def refused_record_vector(monitor: Monitor, stream: Stream, record: bytes) -> Vector:
+    return Vector(monitor_stimulus(monitor, stream, record), _stages(monitor, [Result(Reason.BAD_REFERENCE)]))
+
+
+def _record(monitor: Monitor, means: Integers, periods: int | None = None, **changes: int) -> bytes:
+    average = monitor.frontend.acquisition
+    assert isinstance(average, Average)
+    return pack_reference(replace(average, **changes), means, periods or average.periods)
+
+
+def _stages(monitor: Monitor, results: Sequence[Result]) -> list[Stage]:
     """Each stage's values have a leading axis of the records that reach it."""
-    records = stream.repeated(repeats).records(monitor.frontend.acquisition)
-    results = [monitor.judge(record, reference) for record in records]
     stages = [
         Stage(kind, np.array([each.stages[kind] for each in results if kind in each.stages], signal.dtype))
         for kind, signal in monitor.recipe.signals.items()
     ]
-    stages.append(Stage("logits", np.array([each.logits for each in results if each.logits is not None], np.int8)))
-    verdicts = [
-        [_STATUSES.index(each.status), each.reason, *(each.classes or [_NO_CLASS] * len(monitor.recipe.heads))]
-        for each in [Result(Reason.TOO_FEW_SAMPLES), *results]
-    ]
-    stages.append(Stage("verdict", np.array(verdicts, np.uint8)))
-    return Vector(monitor_stimulus(monitor, stream, reference, repeats, block_samples), stages)
+    logits = Stage("logits", np.array([each.logits for each in results if each.logits is not None], np.int8))
+    return [*stages, logits, Stage("verdict", np.array([_verdict(monitor, each) for each in results], np.int16))]
+
+
+def _verdict(monitor: Monitor, result: Result) -> list[int]:
+    heads = len(monitor.recipe.heads)
+    verdict = [_STATUSES.index(result.status), result.reason, *(result.classes or [_NO_CLASS] * heads)]
+    if result.estimates is not None:
+        return [*verdict, True, *result.estimates]
+    estimates = "estimate" in monitor.recipe.signals
+    return verdict + [0] * (1 + heads + len(monitor.recipe.sensor.channels)) if estimates else verdict
 
 
 def first_result(monitor: Monitor, trace: Mapping[int, bytes]) -> Result:
     """What the firmware made of its first record."""
     signals, heads = monitor.recipe.signals, len(monitor.recipe.heads)
-    _, reason, *classes = trace[len(signals) + 1][: 2 * (2 + heads)][-(2 + heads) :]
+    verdicts = np.frombuffer(trace[len(signals) + 1], np.int16).reshape(-1, len(_verdict(monitor, _WAITING)))
+    (_, reason), classes, estimated, estimates = np.split(verdicts[:2][-1], [2, 2 + heads, 3 + heads])
     stages = {
         kind: np.frombuffer(trace[number], signal.dtype, math.prod(signal.shape)).reshape(signal.shape)
         for number, (kind, signal) in enumerate(signals.items())
@@ -82,24 +128,47 @@ def first_result(monitor: Monitor, trace: Mapping[int, bytes]) -> Result:
         Reason(reason),
         stages,
         np.frombuffer(logits, np.int8, sum(monitor.recipe.classes)) if logits else None,
-        () if reason else tuple(classes),
+        () if reason else tuple(classes.tolist()),
+        estimates if estimated.any() else None,
     )
 
 
 def bundle_vectors(bundle: Bundle) -> dict[str, Vector]:
-    """The bundle's own, and the first of them again in the other ways that a controller may use the library."""
+    """The bundle's own, and some of them again in the other ways that a controller may use the library."""
     monitor, acquisition = bundle.monitor, bundle.monitor.frontend.acquisition
     vectors = {name: monitor_vector(monitor, each.stream, each.reference) for name, each in bundle.vectors.items()}
     name, first = next(iter(bundle.vectors.items()))
     stream, reference = first.stream, first.reference
-    vectors[f"{name}, twice over and sample by sample"] = monitor_vector(monitor, stream, reference, 2, block_samples=1)
+    vectors[f"{name}, twice over and sample by sample"] = monitor_vector(monitor, stream, reference, Pushing(2, 1))
     if isinstance(acquisition, Average):
         repeats = max(1, min(REPLAYED_SAMPLES // len(stream.counts), acquisition.max_periods // len(stream.marks)))
         long = replace(stream, periods=repeats * len(stream.marks))
         vectors[f"{name}, replayed into an average of {long.periods} periods"] = monitor_vector(
-            monitor, long, reference, repeats, block_samples=1001
+            monitor, long, reference, Pushing(repeats, 1001)
+        )
+    if reference is not None:
+        vectors |= _commissioning_vectors(monitor, stream, reference)
+    timed = Pushing(2, -(-monitor.recipe.sensor.rate_hz // INTERRUPT_HZ), INTERRUPT_HZ)
+    sound = (item for item in bundle.vectors.items() if not monitor.run(item[1].stream, item[1].reference).reason)
+    for name, each in islice(sound, INTERRUPTED_VECTORS):
+        vectors[f"{name}, twice over from a {INTERRUPT_HZ // 1000} kHz interrupt"] = monitor_vector(
+            monitor, each.stream, each.reference, timed
         )
     return vectors
+
+
+def _commissioning_vectors(monitor: Monitor, stream: Stream, reference: Integers) -> dict[str, Vector]:
+    damaged = bytearray(_record(monitor, reference))
+    damaged[len(damaged) // 8 * 4] ^= 1
+    stuck = replace(stream, counts=np.zeros_like(stream.counts))
+    return {
+        "commissioning, then a diagnosis with its record": commissioning_vector(monitor, stream, Pushing(2)),
+        "commissioning with dead sensors": commissioning_vector(monitor, stuck),
+        "commissioning record with one bit flipped": refused_record_vector(monitor, stream, bytes(damaged)),
+        "commissioning record of another set-up": refused_record_vector(
+            monitor, stream, _record(monitor, reference, setup=1)
+        ),
+    }
 
 
 def capture_vectors(monitor: Monitor, folder: Path, records: int) -> dict[str, Vector]:

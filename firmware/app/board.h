@@ -7,6 +7,9 @@
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
 
+/* Of the core, after board_init. */
+extern const uint32_t board_clock_hz;
+
 /* Sets up the clocks and the serial port. */
 void board_init(void);
 

@@ -1,6 +1,7 @@
 /* The test application: feeds samples to a library, and returns each stage's values. The twin of hil/device.py. */
 #include <string.h>
 
+#include "current_loop.h"
 #include "link.h"
 #include "subject.h"
 #include "system.h"
@@ -11,10 +12,11 @@
 /* A hash of what the image was built from. */
 extern const uint8_t firmware_identity[16];
 
-/* Input to offer `repeats` times over, `chunk_bytes` at a time. A mark always starts a chunk. */
+/* Input to offer `repeats` times over, `chunk_bytes` at a time. A mark always starts a chunk.
+ * With `interrupt_hz`, the timer's interrupt offers one chunk each time, and offers again what was not taken. */
 typedef struct {
     const uint8_t *data;
-    uint32_t bytes, chunk_bytes, repeats;
+    uint32_t bytes, chunk_bytes, repeats, interrupt_hz;
     uint32_t marks[MOST_MARKS + 1]; /* ascending offsets, the last of which is `bytes` */
 } feed;
 
@@ -30,9 +32,11 @@ static struct {
     feed feed;
     uint32_t fed_bytes, next_mark;
     bool stepping;
+    volatile bool in_step, overdue;
     subject_piece unsent;
     struct {
         tally push, step;
+        uint32_t interrupts, during_step, with_fpu, turned_away;
     } counts;
 } run;
 
@@ -55,8 +59,7 @@ static uint32_t least(uint32_t a, uint32_t b)
     return a < b ? a : b;
 }
 
-/* False if the subject took nothing. */
-static bool push_chunk(void)
+static void push_chunk(void)
 {
     const bool marked = run.feed.marks[run.next_mark] == run.fed_bytes;
     const uint32_t bytes = least(run.feed.marks[run.next_mark + marked] - run.fed_bytes, run.feed.chunk_bytes);
@@ -69,17 +72,45 @@ static bool push_chunk(void)
         run.fed_bytes = run.next_mark = 0;
         run.feed.repeats--;
     }
-    run.stepping = true;
-    return taken != 0;
+    if (!taken)
+        run.counts.turned_away++;
+    else if (system_progress())
+        run.overdue = true;
+}
+
+void main_on_timer(void)
+{
+    run.counts.interrupts++;
+    run.counts.during_step += run.in_step;
+    run.counts.with_fpu += current_loop_run();
+    if (run.feed.repeats)
+        push_chunk();
 }
 
 static void step(void)
 {
     const uint32_t start = system_cycles();
+    run.in_step = true;
     run.stepping = subject_step();
+    run.in_step = false;
     const uint32_t cycles = system_cycles() - start;
     if (run.stepping)
         count(&run.counts.step, cycles);
+}
+
+/* Gets more input in. False once there is none, and the subject is done with the last. */
+static bool feed_more(void)
+{
+    if (!*(volatile uint32_t *)&run.feed.repeats) {
+        step();
+        return run.stepping;
+    }
+    if (run.feed.interrupt_hz)
+        __asm volatile("wfi" ::: "memory");
+    else
+        push_chunk();
+    run.stepping = true;
+    return true;
 }
 
 /* Copies as much of the unsent piece as fits, after a word that holds its stage and size. Returns the bytes used. */
@@ -98,22 +129,25 @@ static uint32_t send_piece(uint8_t *to, uint32_t room)
 static uint32_t advance(uint8_t *trace, uint32_t room)
 {
     uint32_t finished = false, used = 0;
-    system_watch(run.patience_ticks);
-    for (bool overdue = false; !finished && !overdue && used + PIECE_HEADER_BYTES < room;) {
+    run.overdue = false;
+    /* From here on the core must keep this thread's FPU registers across each interrupt too. */
+    if (run.feed.interrupt_hz)
+        (void)current_loop_run();
+    system_watch(run.patience_ticks, run.feed.interrupt_hz);
+    while (!finished && !run.overdue && used + PIECE_HEADER_BYTES < room) {
         if (!run.unsent.bytes)
             run.unsent = subject_peek();
         if (run.unsent.bytes) {
             used += send_piece(trace + used, room - used);
-            overdue = system_progress();
+            if (system_progress())
+                run.overdue = true;
         } else if (run.stepping) {
             step();
-        } else if (run.feed.repeats) {
-            overdue = push_chunk() && system_progress();
         } else {
-            finished = true;
+            finished = !feed_more();
         }
     }
-    system_watch(0);
+    system_watch(0, 0);
     append(&finished, sizeof finished);
     append(&used, sizeof used);
     return used;
@@ -174,9 +208,9 @@ static void run_feed(void)
 
 static void counts(void)
 {
-    const uint32_t stack_bytes = system_stack_bytes();
+    const uint32_t more[] = {subject_overruns(), system_stack_bytes()};
     append(&run.counts, sizeof run.counts);
-    append(&stack_bytes, sizeof stack_bytes);
+    append(more, sizeof more);
 }
 
 static void checksum(void)

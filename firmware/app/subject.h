@@ -21,6 +21,9 @@ uint32_t subject_push(const uint8_t *data, uint32_t bytes, bool marked);
 /* Does a slice of the work that is due. False if there was none. */
 bool subject_step(void);
 
+/* The library's own count of the pushes that it turned away. */
+uint32_t subject_overruns(void);
+
 /* The next piece of what the last step made, or one of no bytes. */
 subject_piece subject_peek(void);
 

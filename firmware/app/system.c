@@ -16,6 +16,7 @@
 #define DWT_CTRL REGISTER(0xE0001000u)
 
 #define STACK_PAINT 0xC5C5C5C5u
+#define TICK_CYCLES (1u << 24)
 enum { SYSTICK = 15, STACKED_PC = 6 };
 
 extern uint8_t system_data_start[], system_data_end[], system_data_load[], system_bss_start[], system_bss_end[];
@@ -24,7 +25,7 @@ extern uint32_t system_stack_start[], system_stack_end[];
 int main(void);
 void system_reset(void), system_start(void), system_exception(void), system_handle(const uint32_t *frame);
 
-static volatile uint32_t patience_ticks, idle_ticks;
+static volatile uint32_t patience_ticks, idle_ticks, interval_cycles, cycles_since_tick;
 
 /* Devices only wake the core, with interrupts masked, so the table ends with the core's own exceptions. */
 __attribute__((section(".vectors"), used)) static const struct {
@@ -71,6 +72,12 @@ void system_handle(const uint32_t *frame)
 {
     if ((ICSR & 0x1FFu) != SYSTICK)
         system_fail(SYSTEM_EXCEPTION, frame[STACKED_PC], __ARM_ARCH >= 7 ? CFSR : 0);
+    if (interval_cycles < TICK_CYCLES)
+        main_on_timer();
+    cycles_since_tick += interval_cycles;
+    if (cycles_since_tick < TICK_CYCLES)
+        return;
+    cycles_since_tick -= TICK_CYCLES;
     if (++idle_ticks > patience_ticks)
         system_fail(SYSTEM_HANG, frame[STACKED_PC], 0);
 }
@@ -78,7 +85,7 @@ void system_handle(const uint32_t *frame)
 void system_fail(enum system_fault fault, uint32_t pc, uint32_t detail)
 {
     const uint32_t report[] = {(uint32_t)fault, pc, detail};
-    system_watch(0);
+    system_watch(0, 0);
     for (;;) {
         link_send(0, LINK_FAULT, report, sizeof report);
         while (board_read() != LINK_FLAG) {
@@ -86,13 +93,14 @@ void system_fail(enum system_fault fault, uint32_t pc, uint32_t detail)
     }
 }
 
-void system_watch(uint32_t ticks)
+void system_watch(uint32_t ticks, uint32_t interrupt_hz)
 {
     SYST_CSR = 0;
     patience_ticks = ticks;
-    idle_ticks = 0;
+    idle_ticks = cycles_since_tick = 0;
     if (ticks) {
-        SYST_RVR = 0xFFFFFFu;
+        interval_cycles = interrupt_hz ? board_clock_hz / interrupt_hz : TICK_CYCLES;
+        SYST_RVR = interval_cycles - 1;
         SYST_CVR = 0;
         SYST_CSR = 7; /* count the core's clock, and interrupt at zero */
     }

@@ -16,8 +16,11 @@ extern uint8_t system_spare_start[], system_spare_end[];
 /* Tells the host, now and whenever it asks again. */
 __attribute__((noreturn)) void system_fail(enum system_fault fault, uint32_t pc, uint32_t detail);
 
-/* Starts the watchdog: it is a hang if more than `ticks` of 2^24 cycles pass without progress. 0 stops it. */
-void system_watch(uint32_t ticks);
+/* Starts the watchdog: it is a hang if more than `ticks` of 2^24 cycles pass without progress. 0 stops it.
+ * Its timer also calls main_on_timer, `interrupt_hz` times a second, unless that is 0. */
+void system_watch(uint32_t ticks, uint32_t interrupt_hz);
+
+void main_on_timer(void);
 
 /* Notes progress, and tells whether a tick has passed since the last. */
 bool system_progress(void);

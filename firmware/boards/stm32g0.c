@@ -9,7 +9,7 @@
 #define GPIOA_MODER REGISTER(0x50000000u)
 #define GPIOA_AFRL REGISTER(0x50000020u)
 
-#define CLOCK_HZ 16000000u
+const uint32_t board_clock_hz = 16000000u;
 
 void board_init(void)
 {
@@ -18,5 +18,5 @@ void board_init(void)
     (void)RCC_APBENR1;       /* the clocks take two cycles to arrive */
     GPIOA_AFRL = (GPIOA_AFRL & ~0xFF00u) | 1u << 8 | 1u << 12;
     GPIOA_MODER = (GPIOA_MODER & ~0xF0u) | 2u << 4 | 2u << 6;
-    uart_start((CLOCK_HZ + BOARD_BAUD / 2) / BOARD_BAUD);
+    uart_start((board_clock_hz + BOARD_BAUD / 2) / BOARD_BAUD);
 }

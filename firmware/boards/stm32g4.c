@@ -14,7 +14,7 @@
 #define GPIOA_MODER REGISTER(0x48000000u)
 #define GPIOA_AFRL REGISTER(0x48000020u)
 
-#define CLOCK_HZ 170000000ull
+const uint32_t board_clock_hz = 170000000u;
 
 enum {
     CR_PLLON = 1 << 24,
@@ -58,5 +58,5 @@ void board_init(void)
     (void)RCC_APB1ENR2; /* the clocks take two cycles to arrive */
     GPIOA_AFRL = (GPIOA_AFRL & ~0xFF00u) | 12u << 8 | 12u << 12;
     GPIOA_MODER = (GPIOA_MODER & ~0xF0u) | 2u << 4 | 2u << 6;
-    uart_start((uint32_t)((256 * CLOCK_HZ + BOARD_BAUD / 2) / BOARD_BAUD));
+    uart_start((uint32_t)((256ull * board_clock_hz + BOARD_BAUD / 2) / BOARD_BAUD));
 }

@@ -1,19 +1,36 @@
-/* Coherent averaging: each sample is added to its bin of the period that the controller last marked. */
+/* Coherent averaging: each sample is added to its bin of the period that the controller last marked.
+ * The monitor's file defines DW_CARRY. host/phases/average.py chooses it so that no sum can overflow. */
 #ifndef DW_AVERAGE_H
 #define DW_AVERAGE_H
 
 #include "dw_intake.h"
+#include "dw_steadiness.h"
 
 typedef struct {
-    uint32_t bins, channels;
+    uint32_t bins, channels, cycle_periods;
     uint32_t period_samples;     /* used after each mark */
     uint32_t max_period_samples; /* one more, where a period is not a whole number of samples */
     int32_t max_count;
     uint32_t fraction_bits;
+    const dw_steadiness *steadiness; /* NULL if it is not checked */
 } dw_average;
 
-/* The means take the place of the sums. */
-typedef int64_t __attribute__((may_alias)) dw_sum;
+/* A bin's sum is its low word plus 2^32 times its carry, both signed. The means take the place of the low words. */
+typedef struct {
+    int32_t *lows;
+    DW_CARRY *carries;
+    dw_steadiness_state *steadiness;
+} dw_totals;
+
+DW_INLINE void dw_average_clear(const dw_average *average, dw_averaging *now, dw_totals totals)
+{
+    now->started = now->clipped = false;
+    now->period = 0;
+    memset(totals.lows, 0, average->bins * average->channels * sizeof *totals.lows);
+    memset(totals.carries, 0, average->bins * average->channels * sizeof *totals.carries);
+    if (average->steadiness)
+        memset(totals.steadiness, 0, sizeof *totals.steadiness);
+}
 
 /* The samples in the next bin: from 1 to 32768, so that one period's share of a bin fits int32.
  * `spill` starts at 0, and is how far the bin's edge lies past a whole sample, in steps of 1 / bins. */
@@ -63,7 +80,8 @@ DW_INLINE uint32_t dw_add_sample(const dw_average *average, int32_t *sums, const
 }
 
 /* Adds `count` samples to one bin. Returns non-zero if any count is clipped. */
-DW_INLINE uint32_t dw_add_to_bin(const dw_average *average, dw_sum *bin, const int16_t **samples, uint32_t count)
+DW_INLINE uint32_t dw_add_to_bin(const dw_average *average, dw_totals totals, uint32_t bin, const int16_t **samples,
+                                 uint32_t count)
 {
     const int16_t *end = *samples + count * average->channels;
     int32_t sums[DW_MAX_CHANNELS] = {0};
@@ -77,85 +95,92 @@ DW_INLINE uint32_t dw_add_to_bin(const dw_average *average, dw_sum *bin, const i
     while (*samples != end)
         clipped |= dw_add_sample(average, sums, samples);
 #endif
+    int32_t *lows = totals.lows + bin * average->channels;
     DW_UNROLL
-    for (uint32_t channel = 0; channel < average->channels; channel++)
-        bin[channel] += sums[channel];
+    for (uint32_t channel = 0; channel < average->channels; channel++) {
+        if (__builtin_expect(__builtin_add_overflow(lows[channel], sums[channel], &lows[channel]), 0)) {
+            DW_CARRY *carry = &totals.carries[bin * average->channels + channel];
+            *carry = (DW_CARRY)(*carry + (sums[channel] < 0 ? -1 : 1));
+        }
+        if (average->steadiness)
+            totals.steadiness->quarters[(4 * bin + 3) / average->bins][channel] += sums[channel];
+    }
     return clipped;
 }
 
-DW_INLINE void dw_add_to_bins(const dw_average *average, dw_intake *intake, dw_sum *sums, const int16_t *samples,
+DW_INLINE void dw_add_to_bins(const dw_average *average, dw_averaging *now, dw_totals totals, const int16_t *samples,
                               uint32_t count)
 {
-    dw_sum *bin = sums + intake->bin * average->channels;
-    uint32_t left = intake->bin_left;
-    for (;;) {
-        const uint32_t run = dw_least(count, left);
-        if (dw_add_to_bin(average, bin, &samples, run))
-            intake->clipped = true;
+    uint32_t bin = now->bin, left = now->bin_left;
+    for (;; bin++) {
+        if (dw_add_to_bin(average, totals, bin, &samples, dw_least(count, left)))
+            now->clipped = true;
         if (count <= left)
             break;
         count -= left;
-        bin += average->channels;
-        left = dw_next_bin_samples(average, &intake->spill);
+        left = dw_next_bin_samples(average, &now->spill);
     }
-    intake->bin = (uint32_t)(bin - sums) / average->channels;
-    intake->bin_left = left - count;
-}
-
-DW_INLINE void dw_lose_sync(dw_intake *intake)
-{
-    intake->lost_sync = true;
-    dw_intake_close(intake);
+    now->bin = bin;
+    now->bin_left = left - count;
 }
 
 /* Takes samples up to the one that completes or abandons the record, and returns how many. */
-DW_INLINE uint32_t dw_average_push(const dw_average *average, dw_intake *intake, dw_sum *sums, uint32_t periods,
+DW_INLINE uint32_t dw_average_push(const dw_average *average, dw_intake *intake, dw_averaging *now, dw_totals totals,
                                    const int16_t *samples, uint32_t count, bool starts_period)
 {
     if (starts_period) {
-        if (intake->started && intake->sample < average->period_samples) {
-            dw_lose_sync(intake);
+        if (now->started && now->sample < average->period_samples) {
+            dw_intake_close(intake, DW_REASON_LOST_SYNC);
             return 1;
         }
-        intake->started = true;
-        intake->sample = intake->bin = intake->spill = 0;
-        intake->bin_left = dw_next_bin_samples(average, &intake->spill);
-    } else if (!intake->started) {
+        now->started = true;
+        now->sample = now->bin = now->spill = 0;
+        now->bin_left = dw_next_bin_samples(average, &now->spill);
+    } else if (!now->started) {
         return count;
     }
-    const uint32_t before = intake->sample, room = average->max_period_samples - before;
+    const uint32_t before = now->sample, room = average->max_period_samples - before;
     if (before < average->period_samples) {
         const uint32_t used = dw_least(count, average->period_samples - before);
-        dw_add_to_bins(average, intake, sums, samples, used);
-        if (before + used == average->period_samples && ++intake->period == periods) {
-            dw_intake_close(intake);
-            return used;
+        dw_add_to_bins(average, now, totals, samples, used);
+        if (before + used == average->period_samples) {
+            if (++now->period % average->cycle_periods == 0 && average->steadiness)
+                dw_steadiness_end_cycle(average->steadiness, totals.steadiness);
+            if (now->period == now->periods) {
+                dw_intake_close(intake, DW_REASON_NONE);
+                return used;
+            }
         }
     }
     if (count > room) {
-        dw_lose_sync(intake);
+        dw_intake_close(intake, DW_REASON_LOST_SYNC);
         return room + 1;
     }
-    intake->sample = before + count;
+    now->sample = before + count;
     return count;
 }
 
-/* The means of bins `first` to `last`, with halves rounded away from zero. `means` may start where `sums` does. */
-DW_INLINE void dw_average_means(const dw_average *average, const dw_sum *sums, uint32_t periods, int32_t *means,
-                                uint32_t first, uint32_t last)
+/* The means of bins `first` to `last`, with halves rounded away from zero. */
+DW_INLINE void dw_average_means(const dw_average *average, dw_totals totals, uint32_t periods, uint32_t first,
+                                uint32_t last)
 {
     uint32_t spill = first * (average->period_samples % average->bins) % average->bins;
     for (uint32_t bin = first; bin < last; bin++) {
         const uint64_t terms = (uint64_t)dw_next_bin_samples(average, &spill) * periods;
         for (uint32_t i = bin * average->channels; i < (bin + 1) * average->channels; i++) {
-            const int64_t sum = sums[i];
-            const uint64_t scaled = ((uint64_t)(sum < 0 ? -sum : sum) << average->fraction_bits) + terms / 2;
-            /* A short average stays within the core's own division. */
-            const int32_t size =
-                (int32_t)((scaled | terms) >> 32 ? scaled / terms : (uint32_t)scaled / (uint32_t)terms);
-            means[i] = sum < 0 ? -size : size;
+            const int64_t sum = totals.carries[i] * ((int64_t)1 << 32) + totals.lows[i];
+            const uint32_t size = (uint32_t)((((uint64_t)dw_size(sum) << average->fraction_bits) + terms / 2) / terms);
+            totals.lows[i] = (int32_t)(sum < 0 ? 0 - size : size);
         }
     }
+}
+
+/* What the samples of a complete record showed. */
+DW_INLINE dw_reason dw_average_reason(const dw_average *average, const dw_averaging *now, dw_totals totals)
+{
+    if (now->clipped)
+        return DW_REASON_CLIPPED;
+    return average->steadiness ? dw_steadiness_reason(average->steadiness, totals.steadiness) : DW_REASON_NONE;
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* What both acquisitions share: handing a record from `push` to `step` and back, and the sensor checks. */
+/* What acquisitions share: handing a record from `push` to `step` and back, and the sensor checks. */
 #ifndef DW_INTAKE_H
 #define DW_INTAKE_H
 
@@ -10,26 +10,26 @@ typedef struct {
     int32_t max_count, min_span;
 } dw_sensor;
 
-DW_INLINE void dw_intake_close(dw_intake *intake)
+/* With a reason, the record is abandoned. */
+DW_INLINE void dw_intake_close(dw_intake *intake, dw_reason reason)
 {
+    intake->reason = reason;
     DW_BARRIER();
     intake->full = true;
 }
 
 DW_INLINE void dw_intake_open(dw_intake *intake)
 {
-    intake->started = intake->clipped = intake->lost_sync = false;
-    intake->sample = intake->period = 0;
     DW_BARRIER();
     intake->full = false;
 }
 
 /* Checks the quarters `first` to `last` of a record, counted through all channels, and returns the worse reason.
- * Raw counts, which are narrow, are checked for clipping here. Means are not: `clipped` tells of their samples. */
-DW_INLINE dw_reason dw_sensor_check(const dw_sensor *sensor, const void *record, bool clipped, dw_reason reason,
-                                    uint32_t first, uint32_t last)
+ * Raw counts, which are narrow, are checked for clipping here. Means are not: `push` has seen their samples. */
+DW_INLINE dw_reason dw_sensor_check(const dw_sensor *sensor, const void *record, dw_reason reason, uint32_t first,
+                                    uint32_t last)
 {
-    bool stuck = reason == DW_REASON_STUCK;
+    bool stuck = reason == DW_REASON_STUCK, clipped = reason == DW_REASON_CLIPPED;
     for (uint32_t part = first; part < last; part++) {
         const uint32_t channel = part / 4, quarter = part % 4;
         int32_t lowest = INT32_MAX, highest = INT32_MIN;
@@ -41,9 +41,7 @@ DW_INLINE dw_reason dw_sensor_check(const dw_sensor *sensor, const void *record,
         stuck |= highest - lowest <= sensor->min_span;
         clipped |= !sensor->wide && (lowest < -sensor->max_count || highest >= sensor->max_count);
     }
-    if (clipped || reason == DW_REASON_CLIPPED)
-        return DW_REASON_CLIPPED;
-    return stuck ? DW_REASON_STUCK : DW_REASON_NONE;
+    return clipped ? DW_REASON_CLIPPED : stuck ? DW_REASON_STUCK : DW_REASON_NONE;
 }
 
 #endif

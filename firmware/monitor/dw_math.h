@@ -11,7 +11,11 @@
 #include "dw_monitor.h"
 
 #define DW_INLINE static inline __attribute__((always_inline, unused))
+#define DW_OUTLINE static __attribute__((noinline, unused))
 #define DW_UNROLL _Pragma("GCC unroll 32")
+
+/* C99 has no static assertion. */
+#define DW_ASSERT(name, condition) typedef char name[(condition) ? 1 : -1]
 
 /* Keeps the compiler from moving memory accesses across. One core sees its own accesses in order. */
 #define DW_BARRIER() __asm__ __volatile__("" ::: "memory")
@@ -60,6 +64,11 @@ DW_INLINE int32_t dw_add_products(int32_t sum, dw_pair a, dw_pair b)
 DW_INLINE uint32_t dw_least(uint32_t a, uint32_t b)
 {
     return a < b ? a : b;
+}
+
+DW_INLINE int64_t dw_size(int64_t value)
+{
+    return value < 0 ? -value : value;
 }
 
 DW_INLINE int16_t dw_saturate16(int64_t value)

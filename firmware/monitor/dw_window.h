@@ -4,15 +4,75 @@
 
 #include "dw_intake.h"
 
-DW_INLINE uint32_t dw_window_push(const dw_sensor *sensor, dw_intake *intake, int16_t *record, const int16_t *samples,
-                                  uint32_t count)
+DW_INLINE uint32_t dw_window_push(const dw_sensor *sensor, dw_intake *intake, uint32_t *filled, int16_t *record,
+                                  const int16_t *samples, uint32_t count)
 {
-    const uint32_t taken = dw_least(count, sensor->length - intake->sample);
-    memcpy(record + intake->sample * sensor->channels, samples, taken * sensor->channels * sizeof *samples);
-    intake->sample += taken;
-    if (intake->sample == sensor->length)
-        dw_intake_close(intake);
+    const uint32_t taken = dw_least(count, sensor->length - *filled);
+    memcpy(record + *filled * sensor->channels, samples, taken * sensor->channels * sizeof *samples);
+    *filled += taken;
+    if (*filled == sensor->length)
+        dw_intake_close(intake, DW_REASON_NONE);
     return taken;
+}
+
+/* False if one of the channels `first` to `last` has more than `max_ties` samples at its highest or at its lowest,
+ * as when an amplifier clips inside the ADC's range. */
+DW_INLINE bool dw_window_few_ties(const dw_sensor *sensor, const int16_t *record, uint32_t max_ties, uint32_t first,
+                                  uint32_t last)
+{
+    for (uint32_t channel = first; channel < last; channel++) {
+        int32_t lowest = INT32_MAX, highest = INT32_MIN;
+        uint32_t at_lowest = 0, at_highest = 0;
+        for (uint32_t time = 0; time < sensor->length; time++) {
+            const int32_t value = record[time * sensor->channels + channel];
+            if (value <= lowest) {
+                at_lowest = value < lowest ? 1 : at_lowest + 1;
+                lowest = value;
+            }
+            if (value >= highest) {
+                at_highest = value > highest ? 1 : at_highest + 1;
+                highest = value;
+            }
+        }
+        if (at_lowest > max_ties || at_highest > max_ties)
+            return false;
+    }
+    return true;
+}
+
+/* What is known so far of one channel's autocorrelation. */
+typedef struct {
+    int64_t power;
+    int32_t mean;
+    bool white;
+} dw_colour;
+
+/* False if a channel is like white noise at all lags up to `lags`, as an open input is. Of the items `first` to `last`,
+ * each channel has one for its mean, and then one for each lag from 0. */
+DW_INLINE bool dw_window_coloured(const dw_sensor *sensor, const int16_t *record, uint32_t lags, dw_colour *colour,
+                                  uint32_t first, uint32_t last)
+{
+    const uint32_t stride = sensor->channels, end = sensor->length * stride;
+    for (uint32_t item = first; item < last; item++) {
+        const int16_t *values = record + item / (lags + 2);
+        if (item % (lags + 2) == 0) {
+            uint32_t sum = 0; /* of counts raised to be positive, so that the division rounds down */
+            for (uint32_t i = 0; i < end; i += stride)
+                sum += (uint32_t)(values[i] - INT16_MIN);
+            colour->mean = (int32_t)(sum / sensor->length) + INT16_MIN;
+            continue;
+        }
+        const uint32_t lag = item % (lags + 2) - 1;
+        int64_t sum = 0;
+        for (uint32_t i = lag * stride; i < end; i += stride)
+            sum += (int64_t)(values[i] - colour->mean) * (values[i - lag * stride] - colour->mean);
+        if (lag == 0)
+            colour->power = sum;
+        colour->white = lag == 0 || (colour->white && 8 * dw_size(sum) < colour->power);
+        if (lag == lags && colour->white)
+            return false;
+    }
+    return true;
 }
 
 #endif

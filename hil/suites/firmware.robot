@@ -18,6 +18,13 @@ Vector
     Run Vector    ${TEST NAME}
     Every Stage Should Equal Python
 
+Vector from an interrupt
+    [Documentation]    A timer's interrupt runs a current loop on the FPU and pushes, while the main loop steps.
+    [Tags]    each-interrupted-vector
+    Run Vector    ${TEST NAME}
+    Every Stage Should Equal Python
+    Interrupts Should Have Been Counted
+
 Vector over the serial link
     [Tags]    vector
     Run Vector    ${FIRST VECTOR}    over_link=True

@@ -6,6 +6,7 @@ from drivewatch.codegen.builder import Builder
 from drivewatch.codegen.graph import Dense, Reduce, Tensor
 from drivewatch.host.bundle import Bundle
 from drivewatch.host.frontend.chain import Frontend
+from drivewatch.host.frontend.physics import Drifted, Physics
 from drivewatch.host.monitor import Monitor, Stream
 from drivewatch.host.recipe import Recipe
 
@@ -13,12 +14,39 @@ HEADS = {"first": ["a", "b", "c"], "second": ["no", "yes"]}
 REFERENCE, FORTESCUE, LOG2 = ({"kind": kind} for kind in ("subtract_reference", "fortescue", "log2"))
 
 
-def average(bins, fundamental_hz, periods):
-    return {"kind": "average", "bins": bins, "fundamental_hz": fundamental_hz, "periods": periods}
+SIX_HEADS = {f"part {number}": ["new", "worn"] for number in range(6)}
+WEAR = 20
+"""Units of an estimate that make one count of a signature."""
 
 
-def window(length):
-    return {"kind": "window", "length": length}
+class Ripple(Physics):
+    """Three phases at 60 Hz with a ripple. Wear adds even harmonics, and the gain, offset and delay drift."""
+
+    def nominal(self, rate_hz, gain=1, offset=0, delay=0):
+        angles = _angles(60 / rate_hz, 500, 3) - delay
+        return gain * (0.6 * np.sin(angles) + 0.02 * np.sin(9 * angles)) + offset
+
+    def signatures(self, rate_hz):
+        return [np.sin(harmonic * _angles(60 / rate_hz, 500, 3)) / WEAR / 32768 for harmonic in (2, 4)]
+
+    def drifted(self, rate_hz):
+        for gauges in np.random.default_rng(0).uniform(-1, 1, (20, 3, 3)):
+            gain, offset, delay = gauges * [[0.02], [0.01], [0.002]]
+            yield Drifted(self.nominal(rate_hz, 1 + gain, offset, delay), (1 + gain) * sum(self.signatures(rate_hz)), gauges)
+
+
+def average(bins, fundamental_hz, periods, **more):
+    return {"kind": "average", "bins": bins, "fundamental_hz": fundamental_hz, "periods": periods, **more}
+
+
+def window(length, **more):
+    return {"kind": "window", "length": length, **more}
+
+
+def estimate(gives):
+    limits = {"max_sigma": 40, "edges": [-100, -600], "slack": 90, "rise_floor": 40, "rise": 200, "tolerance": 1e-5}
+    limits |= {"unit": "*/ steps", "harmonics": 16}
+    return {"kind": "estimate", "physics": {"source": f"{__name__}:Ripple"}, "gives": gives, **limits}
 
 
 def morlet(lines, bands, low_hz, high_hz, omega=6):
@@ -32,14 +60,20 @@ FRONT_ENDS = {
     "means alone": (2, 10, average(9, 30, 3), []),
     "differences alone": (5, 16, average(16, 125, 1), [REFERENCE]),
     "one channel": (1, 16, window(256), [morlet(16, 12, 40, 4000, omega=12), LOG2]),
+    "ties and colour": (2, 8, window(200, max_ties=3, white_lags=2), []),
     "odd length": (2, 8, window(75), [morlet(75, 3, 134, 3000)]),
     "raw phases": (3, 14, window(33), [FORTESCUE]),
     "many slices": (4, 16, window(2048), [morlet(2, 200, 5, 3900, omega=20)]),
 }
+ESTIMATING = {
+    "estimates": (3, 16, average(80, 60, 12, max_swing_rad=1e-3), [REFERENCE, estimate("estimates")]),
+    "drift removed": (3, 16, average(104, 60, 60, max_swing_rad=1e-3), [REFERENCE, estimate("waveform"), FORTESCUE]),
+}
 
 
 def bundle_of(front_end, heads=HEADS):
-    channels, adc_bits, acquisition, stages = FRONT_ENDS[front_end]
+    channels, adc_bits, acquisition, stages = (FRONT_ENDS | ESTIMATING)[front_end]
+    heads, max_outside = (SIX_HEADS, 1) if front_end in ESTIMATING else (heads, 0.1)
     sensor = {"rate_hz": 10_000, "full_scale": 1, "adc_bits": adc_bits, "min_span": 0.01}
     recipe = Recipe.model_validate(
         {
@@ -48,7 +82,7 @@ def bundle_of(front_end, heads=HEADS):
             "heads": heads,
             "sensor": sensor | {"channels": {f"c{number}": ["*"] for number in range(channels)}},
             "acquisition": acquisition,
-            "stages": [*stages, {"kind": "to_int8", "from_zero": False, "max_boost": 4, "max_outside": 0.1}],
+            "stages": [*stages, {"kind": "to_int8", "from_zero": False, "max_boost": 4, "max_outside": max_outside}],
             "network": {"source": "none:None"},
         }
     )
@@ -74,11 +108,17 @@ def _network(shape, logits, random):
     return builder.graph([image], [output])
 
 
+def _angles(turns_a_sample, samples, channels):
+    return 2 * np.pi * turns_a_sample * np.arange(samples)[:, None] - 2 * np.arange(channels)
+
+
 def _unit(recipe, samples):
     """A sinusoid on each channel that turns once a period, or three times a window."""
     acquisition = recipe.acquisition.design(recipe.sensor)
     turns = getattr(acquisition, "cycle_periods", 3) / getattr(acquisition, "cycle_samples", acquisition.record_samples)
-    angles = 2 * np.pi * turns * np.arange(samples)[:, None] - 2 * np.arange(len(recipe.sensor.channels))
+    if "estimate" in recipe.signals:
+        return np.resize(32768 * Ripple().nominal(10_000), (samples, 3)), acquisition.marks(samples)
+    angles = _angles(turns, samples, len(recipe.sensor.channels))
     return 0.6 * recipe.sensor.max_count * np.sin(angles), acquisition.marks(samples)
 
 
@@ -116,6 +156,38 @@ def rough_case(recipe, seed):
             marks = np.delete(marks, random.integers(len(marks)))
         elif change == 7 and len(marks):
             marks = marks + (marks > sample) * random.choice([-2, -1, 1, 2])
+        elif change == 9:
+            counts[:, channel] = random.normal(-9, 20, len(counts))
         elif change == 8 and recipe.acquisition.kind == "average":
             periods = 2 * recipe.acquisition.periods
     return Stream(counts, np.unique(marks[marks >= 0]), periods), reference
+
+
+def drifted_case(recipe, seed):
+    """Two records of a worn and drifted `Ripple`, most with one thing wrong, and a reference."""
+    random, physics = np.random.default_rng(seed), Ripple()
+    acquisition = recipe.acquisition.design(recipe.sensor)
+    drift = random.uniform(-1, 1, (3, 3)) * [[0.02], [0.01], [0.002]] * random.choice([0, 0.5, 0.5, 1.3], (3, 1))
+    wear = random.uniform(-150, 0, (2, 1, 3)) * random.choice([0, 1, 1, 1, 1, 1, -2, 8])
+    cycle = physics.nominal(10_000, 1 + drift[0], *drift[1:]) + (wear * physics.signatures(10_000)).sum(axis=0)
+    signal = np.tile(cycle, (2 * acquisition.record_samples // len(cycle), 1))
+    channel, middle = random.integers(3), acquisition.record_samples // 2
+    match random.integers(16):
+        case 0:
+            signal[:, channel] *= 0.3
+        case 1:
+            signal = signal[:, [1, 0, 2]]
+        case 2:
+            signal = np.roll(signal, 20, axis=0)
+        case 3:
+            signal = signal.clip(-0.5, 0.5)
+        case 4:
+            signal[:, channel] += 1e-3 * np.sin(random.choice([3, 31]) * _angles(0.006, len(signal), 1)[:, 0])
+        case 5:
+            signal[middle:] += random.choice([0.02, 0.04, 0.1]) * np.diff(signal, axis=0, prepend=0)[middle:]
+        case 6:
+            signal[middle:] = np.roll(signal, 15, axis=0)[middle:]
+        case 7:
+            signal[middle - 1000 : middle + 1000, channel] = 0
+    counts = random.normal(32768 * signal, random.choice([1, 20, 20, 20, 400])).round().astype(np.int16)
+    return Stream(counts, acquisition.marks(len(counts))), reference_of(recipe)

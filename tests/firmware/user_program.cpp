@@ -1,6 +1,8 @@
 // Uses the public interface as a drive's firmware would. Prints the second head's name and classes.
 #include <cassert>
+#include <cmath>
 #include <cstdio>
+#include <cstring>
 
 #include "phases.h"
 #include "shaft.h"
@@ -9,8 +11,43 @@ static phases_state inverter;
 static shaft_state left, right;
 static int16_t silence[1000];
 
+static phases_outcome next_result()
+{
+    static int16_t period[166][PHASES_CHANNELS];
+    for (int time = 0; time < 166; time++)
+        for (int phase = 0; phase < PHASES_CHANNELS; phase++)
+            period[time][phase] = int16_t(9000 * std::sin(time / 26.5 + 2 * phase));
+    for (unsigned pushed = 0; pushed < PHASES_MIN_PERIODS; pushed++)
+        phases_push(&inverter, period[0], 166, true);
+    while (phases_step(&inverter)) {
+    }
+    return phases_result(&inverter);
+}
+
+static void commission()
+{
+    static uint32_t stored[PHASES_REFERENCE_BYTES / 4 + 1];
+    assert(phases_init(&inverter, nullptr, 0));
+    assert(next_result().reason == DW_REASON_NO_REFERENCE && !phases_learned(&inverter));
+
+    assert(phases_commission(&inverter, 0) && !phases_learned(&inverter));
+    assert(next_result().records == 1 && phases_learned(&inverter));
+    std::memcpy(stored, phases_learned(&inverter), PHASES_REFERENCE_BYTES);
+    assert(next_result().records == 1 && !std::memcmp(stored, phases_learned(&inverter), PHASES_REFERENCE_BYTES));
+
+    assert(!phases_init(&inverter, phases_learned(&inverter), 0));
+    assert(!phases_init(&inverter, reinterpret_cast<char *>(stored) + 1, 0));
+    assert(next_result().reason == DW_REASON_BAD_REFERENCE && !phases_learned(&inverter));
+
+    assert(phases_init(&inverter, stored, 0));
+    assert(next_result().reason != DW_REASON_BAD_REFERENCE && !phases_learned(&inverter));
+    stored[50] ^= 1;
+    assert(next_result().reason == DW_REASON_BAD_REFERENCE);
+}
+
 int main()
 {
+    commission();
     assert(!phases_init(&inverter, nullptr, PHASES_MIN_PERIODS + 1));
     assert(phases_push(&inverter, silence, 1, true) == 0 && !phases_step(&inverter));
     assert(!phases_init(&inverter, nullptr, PHASES_MAX_PERIODS + PHASES_CYCLE_PERIODS));

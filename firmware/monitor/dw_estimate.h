@@ -1,0 +1,282 @@
+/* Least squares on a linear model of wear and drift. The twin of host/frontend/estimate.py, which explains the tables.
+ * The monitor's file defines DW_MAX_COMPONENTS. Waveforms are [bin][channel], and their harmonics [row][channel]. */
+#ifndef DW_ESTIMATE_H
+#define DW_ESTIMATE_H
+
+#include "dw_wiring.h"
+
+enum { DW_WAVE_BITS = 30, DW_READOUT_BITS = 24, DW_SCALE_BITS = 14, DW_SKEW_BITS = 16 };
+enum { DW_GAUGE_LIMIT = 1024, DW_SIGNIFICANT = 64, DW_MOST_ESTIMATE = 32767 };
+
+typedef struct {
+    uint32_t bins, channels, rows, components, parts, gauge_count, flat_bins;
+    const int16_t *skews;
+    const int32_t *sine;
+    const uint16_t *steps, *starts;
+    const int32_t *nominal, *basis, *estimators, *scalers, *gauges, *signatures, *noise_gains;
+    uint32_t tolerance;
+    int32_t max_sigma, rise_floor, rise, lowest;
+    const int16_t *class_lows, *class_highs;
+} dw_estimate;
+
+/* What is known of one channel so far. */
+typedef struct {
+    uint64_t misfit, residual, drift; /* sums of squares: in the model's rows, in all bins, and of the drift */
+    int64_t gauge, delay;             /* the largest of all gauges, and the last one */
+    dw_phasor fundamental;
+    bool flat, drifted;
+} dw_fit;
+
+DW_INLINE int64_t dw_round(int64_t value, uint32_t shift)
+{
+    return (value + ((int64_t)1 << (shift - 1))) >> shift;
+}
+
+DW_INLINE int32_t dw_clamp(int64_t value, int32_t most)
+{
+    return (int32_t)(value < -most ? -most : value > most ? most : value);
+}
+
+DW_INLINE uint64_t dw_square(int32_t value)
+{
+    return (uint64_t)((int64_t)value * value);
+}
+
+DW_INLINE uint64_t dw_larger(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+DW_OUTLINE int64_t dw_products(const int32_t *a, uint32_t a_stride, const int32_t *b, uint32_t b_stride, uint32_t count)
+{
+    uint64_t sum = 0;
+    for (uint32_t i = 0; i < count; i++)
+        sum += (uint64_t)((int64_t)a[i * a_stride] * b[i * b_stride]);
+    return (int64_t)sum;
+}
+
+DW_INLINE int64_t dw_readout(const dw_estimate *stage, const int32_t *table, uint32_t line, const int32_t *components)
+{
+    return dw_round(dw_products(table + line * stage->components, 1, components, 1, stage->components),
+                    DW_READOUT_BITS);
+}
+
+/* Rounded down. */
+DW_INLINE uint32_t dw_square_root(uint64_t value)
+{
+    uint32_t root = 0;
+    for (uint32_t bit = 1u << 31; bit; bit >>= 1)
+        if ((uint64_t)(root | bit) * (root | bit) <= value)
+            root |= bit;
+    return root;
+}
+
+/* Starts on channels `first` to `last`, by moving their bins onto an even grid. `even` may be `change`. */
+DW_INLINE void dw_estimate_even(const dw_estimate *stage, const int32_t *change, const int32_t *reference,
+                                int32_t *even, dw_fit *fits, uint32_t first, uint32_t last)
+{
+    const uint32_t stride = stage->channels;
+    for (uint32_t channel = first; channel < last; channel++) {
+        const int32_t *from = change + channel, start = from[0];
+        fits[channel].flat = dw_flat_topped(from, reference + channel, stride, stage->bins, stage->flat_bins);
+        int32_t before = from[(stage->bins - 1) * stride];
+        for (uint32_t bin = 0; bin < stage->bins; bin++) {
+            const int32_t here = from[bin * stride], after = bin + 1 < stage->bins ? from[(bin + 1) * stride] : start;
+            even[bin * stride + channel] =
+                here - (int32_t)dw_round((int64_t)stage->skews[bin] * (after - before), DW_SKEW_BITS);
+            before = here;
+        }
+    }
+}
+
+/* Items `first` to `last` of the harmonics, of the change and of the reference. */
+DW_INLINE void dw_estimate_project(const dw_estimate *stage, const int32_t *even, const int32_t *reference,
+                                   int32_t *change_rows, int32_t *new_rows, uint32_t first, uint32_t last)
+{
+    for (uint32_t item = first; item < last; item++) {
+        const uint32_t row = item / stage->channels, step = stage->steps[row];
+        uint32_t angle = stage->starts[row];
+        int64_t change = 0, then = 0;
+        for (uint32_t i = item % stage->channels; i < stage->bins * stage->channels; i += stage->channels) {
+            change += (int64_t)stage->sine[angle] * even[i];
+            then += (int64_t)stage->sine[angle] * reference[i];
+            angle += step;
+            angle -= angle >= stage->bins ? stage->bins : 0;
+        }
+        change_rows[item] = (int32_t)dw_round(change, DW_WAVE_BITS);
+        new_rows[item] = (int32_t)dw_round(then, DW_WAVE_BITS);
+    }
+}
+
+DW_INLINE void dw_estimate_gauge(const dw_estimate *stage, uint32_t channel, const int32_t *now, const int32_t *then,
+                                 dw_fit *fit)
+{
+    fit->gauge = 0;
+    for (uint32_t line = channel * stage->gauge_count; line < (channel + 1) * stage->gauge_count; line++) {
+        const int64_t size_now = dw_size(dw_readout(stage, stage->gauges, line, now));
+        const int64_t size_then = dw_size(dw_readout(stage, stage->gauges, line, then));
+        fit->delay = size_now > size_then ? size_now : size_then;
+        fit->gauge = fit->delay > fit->gauge ? fit->delay : fit->gauge;
+    }
+}
+
+/* Fits one channel, whose harmonics in `rows` give way to those of the fit. */
+DW_INLINE void dw_estimate_fit(const dw_estimate *stage, uint32_t channel, int32_t *rows, const int32_t *new_rows,
+                               dw_fit *fit, int16_t *estimates)
+{
+    const uint32_t stride = stage->channels;
+    const int32_t *basis = stage->basis + channel * stage->components * stage->rows;
+    int32_t components[DW_MAX_COMPONENTS], then[DW_MAX_COMPONENTS], now[DW_MAX_COMPONENTS];
+    rows += channel;
+    new_rows += channel;
+    fit->fundamental.sine = (rows[stride] + new_rows[stride]) >> 8;
+    fit->fundamental.cosine = (rows[2 * stride] + new_rows[2 * stride]) >> 8;
+    fit->misfit = fit->residual = fit->drift = 0;
+    for (uint32_t k = 0; k < stage->components; k++) {
+        const int32_t *vector = basis + k * stage->rows;
+        const int64_t nominal = dw_products(vector, 1, stage->nominal + channel * stage->rows, 1, stage->rows);
+        components[k] = (int32_t)dw_round(dw_products(vector, 1, rows, stride, stage->rows), DW_WAVE_BITS);
+        then[k] = (int32_t)dw_round(dw_products(vector, 1, new_rows, stride, stage->rows) - nominal, DW_WAVE_BITS);
+        now[k] = components[k] + then[k];
+        fit->drift += k < stage->parts ? 0 : dw_square(components[k]);
+    }
+    dw_estimate_gauge(stage, channel, now, then, fit);
+    const int32_t one = 1 << DW_SCALE_BITS,
+                  scale = one + dw_clamp(dw_readout(stage, stage->scalers, channel, now), one / 2);
+    for (uint32_t head = channel * stage->parts; head < (channel + 1) * stage->parts; head++) {
+        const int32_t unscaled = dw_clamp(dw_readout(stage, stage->estimators, head, components), DW_MOST_ESTIMATE);
+        estimates[head] = (int16_t)dw_clamp(dw_round(unscaled * scale, DW_SCALE_BITS), DW_MOST_ESTIMATE);
+    }
+    for (uint32_t row = 0; row < stage->rows; row++) {
+        const int32_t fitted =
+            (int32_t)dw_round(dw_products(basis + row, stage->rows, components, 1, stage->components), DW_WAVE_BITS);
+        fit->misfit += dw_square(rows[row * stride] - fitted);
+        rows[row * stride] = fitted;
+    }
+}
+
+/* One bin of each channel, less the waveform whose harmonics are `rows`. */
+DW_OUTLINE void dw_estimate_remainder(const dw_estimate *stage, const int32_t *even, const int32_t *rows, uint32_t bin,
+                                      int32_t *remainders)
+{
+    int64_t sums[DW_MAX_CHANNELS] = {0};
+    for (uint32_t row = 0; row < stage->rows; row++) {
+        const int32_t wave = stage->sine[(stage->starts[row] + stage->steps[row] * bin) % stage->bins];
+        DW_UNROLL
+        for (uint32_t channel = 0; channel < stage->channels; channel++)
+            sums[channel] += (int64_t)wave * *rows++;
+    }
+    DW_UNROLL
+    for (uint32_t channel = 0; channel < stage->channels; channel++)
+        remainders[channel] = (int32_t)(even[bin * stage->channels + channel] - dw_round(sums[channel], DW_WAVE_BITS));
+}
+
+/* Adds what the fit leaves of bins `first` to `last` to the residuals. */
+DW_INLINE void dw_estimate_residual(const dw_estimate *stage, const int32_t *even, const int32_t *rows, dw_fit *fits,
+                                    uint32_t first, uint32_t last)
+{
+    for (uint32_t bin = first; bin < last; bin++) {
+        int32_t remainders[DW_MAX_CHANNELS];
+        dw_estimate_remainder(stage, even, rows, bin, remainders);
+        for (uint32_t channel = 0; channel < stage->channels; channel++)
+            fits[channel].residual += dw_square(remainders[channel]);
+    }
+}
+
+/* White noise leaves as much in each of the model's harmonics as in each of the others. */
+DW_INLINE bool dw_structured(const dw_estimate *stage, const dw_fit *fit)
+{
+    const uint64_t inside = fit->misfit / (stage->rows - stage->components);
+    const uint64_t outside = (dw_larger(fit->residual, fit->misfit) - fit->misfit) / (stage->bins - stage->rows);
+    return inside > 2 * outside + stage->tolerance || outside > 3 * inside + stage->tolerance;
+}
+
+DW_INLINE dw_reason dw_estimate_wiring(const dw_estimate *stage, const dw_fit *fits)
+{
+    dw_phasor seen[DW_MAX_CHANNELS], nominal[DW_MAX_CHANNELS];
+    bool flat = false;
+    for (uint32_t channel = 0; channel < stage->channels; channel++) {
+        seen[channel] = fits[channel].fundamental;
+        nominal[channel].sine = stage->nominal[channel * stage->rows + 1] >> 8;
+        nominal[channel].cosine = stage->nominal[channel * stage->rows + 2] >> 8;
+        flat |= fits[channel].flat;
+    }
+    const dw_reason reason = dw_wiring_reason(seen, nominal, stage->channels);
+    return reason ? reason : flat ? DW_REASON_CLIPPED : DW_REASON_NONE;
+}
+
+/* Puts each channel's standard deviation after the heads' estimates, and returns the stage's reason. */
+DW_INLINE dw_reason dw_estimate_weigh(const dw_estimate *stage, const dw_fit *fits, int16_t *estimates)
+{
+    bool structured = false, noisy = false, risen = false, may_have_risen = false, beyond = false;
+    int64_t gauge = 0, delay = 0;
+    for (uint32_t channel = 0; channel < stage->channels; channel++) {
+        const dw_fit *fit = &fits[channel];
+        const int64_t deviation = (int64_t)dw_square_root(fit->residual) * stage->noise_gains[channel];
+        const int32_t sigma = dw_clamp(deviation >> DW_READOUT_BITS, DW_MOST_ESTIMATE);
+        estimates[stage->channels * stage->parts + channel] = (int16_t)sigma;
+        structured |= dw_structured(stage, fit);
+        noisy |= sigma > stage->max_sigma;
+        gauge = fit->gauge > gauge ? fit->gauge : gauge;
+        delay = fit->delay > delay ? fit->delay : delay;
+        for (uint32_t head = channel * stage->parts; head < (channel + 1) * stage->parts; head++) {
+            risen |= estimates[head] > stage->rise_floor + 3 * sigma;
+            may_have_risen |= estimates[head] > stage->rise - 3 * sigma;
+            beyond |= estimates[head] < stage->lowest;
+        }
+    }
+    const dw_reason wiring = dw_estimate_wiring(stage, fits);
+    if (wiring)
+        return wiring;
+    if (gauge > DW_GAUGE_LIMIT)
+        return delay == gauge ? DW_REASON_LOST_SYNC : DW_REASON_OPERATING_POINT;
+    if (structured)
+        return DW_REASON_UNEXPLAINED;
+    if (noisy || (may_have_risen && !risen))
+        return DW_REASON_TOO_NOISY;
+    return risen ? DW_REASON_RISEN : beyond ? DW_REASON_OUT_OF_RANGE : DW_REASON_NONE;
+}
+
+/* With any other of the stage's reasons the model does not fit, and the estimates mean nothing. */
+DW_INLINE bool dw_estimates_hold(dw_reason reason)
+{
+    return reason == DW_REASON_NONE || reason == DW_REASON_TOO_NOISY || reason == DW_REASON_RISEN ||
+           reason == DW_REASON_OUT_OF_RANGE;
+}
+
+/* Takes the wear out of one channel's fit, which leaves its drift. */
+DW_INLINE void dw_estimate_drift(const dw_estimate *stage, uint32_t channel, int32_t *rows, dw_fit *fit,
+                                 const int16_t *estimates)
+{
+    fit->drifted = fit->drift > DW_SIGNIFICANT * (fit->residual / (stage->bins - stage->components)) + stage->tolerance;
+    for (uint32_t row = 0; row < stage->rows; row++) {
+        int64_t wear = 0;
+        for (uint32_t head = channel * stage->parts; head < (channel + 1) * stage->parts; head++)
+            wear += (int64_t)stage->signatures[head * stage->rows + row] * estimates[head];
+        rows[row * stage->channels + channel] -= (int32_t)dw_round(wear, DW_READOUT_BITS);
+    }
+}
+
+/* Bins `first` to `last` of the change, less the drift in each channel that has any. It takes as long if none has. */
+DW_INLINE void dw_estimate_clean(const dw_estimate *stage, int32_t *change, const int32_t *even, const int32_t *rows,
+                                 const dw_fit *fits, uint32_t first, uint32_t last)
+{
+    for (uint32_t bin = first; bin < last; bin++) {
+        int32_t remainders[DW_MAX_CHANNELS];
+        dw_estimate_remainder(stage, even, rows, bin, remainders);
+        for (uint32_t channel = 0; channel < stage->channels; channel++)
+            if (fits[channel].drifted)
+                change[bin * stage->channels + channel] = remainders[channel];
+    }
+}
+
+/* Whether each head's estimate allows its class. */
+DW_INLINE bool dw_estimates_allow(const dw_estimate *stage, const int16_t *estimates, const uint8_t *classes)
+{
+    for (uint32_t head = 0; head < stage->channels * stage->parts; head++)
+        if (estimates[head] < stage->class_lows[classes[head]] || estimates[head] > stage->class_highs[classes[head]])
+            return false;
+    return true;
+}
+
+#endif

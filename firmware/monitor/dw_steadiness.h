@@ -1,0 +1,71 @@
+/* Whether the fundamental's phase held still during an average. The twin of host/frontend/steadiness.py.
+ * The monitor's file defines DW_QUARTER_SUM, a type that holds a quarter of a cycle's counts. */
+#ifndef DW_STEADINESS_H
+#define DW_STEADINESS_H
+
+#include "dw_math.h"
+
+typedef struct {
+    uint32_t channels, phasor_shift, swing_shift;
+    int32_t min_phasor;
+} dw_steadiness;
+
+/* One channel's. A turn is the cross product of a cycle's phasor with the first cycle's. */
+typedef struct {
+    int64_t lowest_turn, highest_turn, previous_turn;
+    uint64_t travel;
+    int32_t first_in_phase, first_quadrature;
+} dw_phase_track;
+
+/* It starts as zeros. */
+typedef struct {
+    DW_QUARTER_SUM quarters[4][DW_MAX_CHANNELS];
+    dw_phase_track tracks[DW_MAX_CHANNELS];
+    uint32_t cycles;
+    bool weak;
+} dw_steadiness_state;
+
+DW_OUTLINE void dw_steadiness_end_cycle(const dw_steadiness *check, dw_steadiness_state *state)
+{
+    for (uint32_t channel = 0; channel < check->channels; channel++) {
+        const int64_t outer = (int64_t)state->quarters[0][channel] - state->quarters[2][channel];
+        const int64_t inner = (int64_t)state->quarters[1][channel] - state->quarters[3][channel];
+        const int32_t in_phase = (int32_t)((outer + inner) >> check->phasor_shift);
+        const int32_t quadrature = (int32_t)((outer - inner) >> check->phasor_shift);
+        dw_phase_track *track = &state->tracks[channel];
+        DW_UNROLL
+        for (uint32_t quarter = 0; quarter < 4; quarter++)
+            state->quarters[quarter][channel] = 0;
+        state->weak |= dw_size(in_phase) <= check->min_phasor && dw_size(quadrature) <= check->min_phasor;
+        if (state->cycles == 0) {
+            track->first_in_phase = in_phase;
+            track->first_quadrature = quadrature;
+        }
+        const int64_t turn = (int64_t)quadrature * track->first_in_phase - (int64_t)in_phase * track->first_quadrature;
+        if (turn < track->lowest_turn)
+            track->lowest_turn = turn;
+        if (turn > track->highest_turn)
+            track->highest_turn = turn;
+        track->travel += (uint64_t)dw_size(turn - track->previous_turn);
+        track->previous_turn = turn;
+    }
+    state->cycles++;
+}
+
+DW_INLINE dw_reason dw_steadiness_reason(const dw_steadiness *check, const dw_steadiness_state *state)
+{
+    bool slipped = false, unsteady = false;
+    for (const dw_phase_track *track = state->tracks; track < state->tracks + check->channels; track++) {
+        const int64_t in_phase = track->first_in_phase, quadrature = track->first_quadrature;
+        const uint64_t floor = (uint64_t)(in_phase * in_phase + quadrature * quadrature) >> check->swing_shift;
+        const uint64_t swing = (uint64_t)(track->highest_turn - track->lowest_turn);
+        const uint64_t noise = 8 * track->travel / (state->cycles > 16 ? state->cycles : 16);
+        slipped |= swing > 256 * floor;
+        unsteady |= swing > floor + (noise < 16 * floor ? noise : 16 * floor);
+    }
+    if (state->weak)
+        return DW_REASON_STUCK;
+    return slipped ? DW_REASON_LOST_SYNC : unsteady ? DW_REASON_UNSTEADY : DW_REASON_NONE;
+}
+
+#endif

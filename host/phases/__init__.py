@@ -1,0 +1,26 @@
+"""Lays a monitor out for C: its constants, its state, and the phases that `step` goes through.
+
+Each kind of acquisition, stage and decision rule has a module here, named for it, with a function `lay_out`.
+"""
+
+import importlib
+from typing import Any
+
+from drivewatch.host.monitor import Monitor
+from drivewatch.host.phases.plan import Plan
+
+
+def plan_monitor(monitor: Monitor, net: str, arena_bytes: int) -> Plan:
+    plan = Plan(monitor.recipe, net, arena_bytes)
+    stages = [monitor.frontend.acquisition, *monitor.frontend.stages]
+    for stage, output in zip(stages, monitor.recipe.signals.values(), strict=True):
+        _lay_out(plan, stage, output)
+        plan.signal = output
+    _lay_out(plan, monitor.decision)
+    plan.finish()
+    return plan
+
+
+def _lay_out(plan: Plan, part: Any, *arguments: Any) -> None:
+    plan.parts[part.kind] = part
+    importlib.import_module(f"{__name__}.{part.kind}").lay_out(plan, part, *arguments)

@@ -1,0 +1,184 @@
+"""What a monitor's C is made of. A phase does some items of one stage's work at a time."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from drivewatch.host.frontend.stage import Signal
+from drivewatch.host.recipe import Recipe
+from drivewatch.host.status import Reason
+
+SLICE_CYCLES = 400_000
+"""The aim for one step on a Cortex-M4, by the rough and generous costs that each phase states for an item."""
+
+
+@dataclass
+class Buffer:
+    """Part of the state's memory. Those of phase 0 are also `push`'s."""
+
+    name: str
+    c_type: str
+    bytes: int
+    first_phase: int
+    last_phase: float
+    offset: int = 0
+    lead_bytes: int = 0
+    """Of `bytes`, those before the values."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """Of the state."""
+
+    alignment: int
+    bytes: int
+    declaration: str
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    statements: Sequence[str]
+    items: int
+    slice_items: int
+    may_refuse: bool
+    output: str | None
+    """Where the stage's values are, if this phase makes them."""
+    item_values: int
+    item_bytes: int
+
+
+class Plan:
+    """Record stages run once each. Then the line stages and the network take turns, a line at a time."""
+
+    latest: Buffer
+    """Holds the latest stage's output, which `signal` describes."""
+    memory_bytes: int
+    cursor_type: str
+
+    def __init__(self, recipe: Recipe, net: str, arena_bytes: int) -> None:
+        self.recipe, self.net, self._arena_bytes = recipe, net, arena_bytes
+        self.signal = next(iter(recipe.signals.values()))
+        self.parts: dict[str, Any] = {}
+        """The acquisition, the stages and the decision rule, by kind."""
+        self.defines = {"DW_MAX_CHANNELS": str(len(recipe.sensor.channels))}
+        self.constants: list[str] = []
+        self.members: list[Member] = []
+        self.outcome_bytes = 16 + len(recipe.heads) + sum(recipe.classes)
+        self.buffers: list[Buffer] = []
+        self.phases: list[Phase] = []
+        self.first_line_phase = ""
+
+    @property
+    def wide(self) -> bool:
+        return self.latest.c_type == "int32_t"
+
+    def read(self, until: float = 0) -> str:
+        """The latest stage's output, which is kept for the phase about to be added."""
+        return self.keep(self.latest, until)
+
+    def keep(self, buffer: Buffer, until: float = 0) -> str:
+        buffer.last_phase = max(buffer.last_phase, len(self.phases), until)
+        return buffer.name
+
+    def buffer(self, name: str, dtype: DTypeLike, values: int, until: float = 0) -> Buffer:
+        """Memory that the phase about to be added writes first."""
+        return self._add_buffer(name, c_type(dtype), values * np.dtype(dtype).itemsize, until)
+
+    def structures(self, name: str, type_name: str, size: int, count: int = 1, until: float = 0) -> Buffer:
+        """A buffer of a header's type, which the C asserts to take at most `size` bytes."""
+        self.constants.append(f"DW_ASSERT({type_name}_fits, sizeof({type_name}) <= {size});")
+        return self._add_buffer(name, type_name, size * count, until)
+
+    def _add_buffer(self, name: str, type_name: str, size: int, until: float) -> Buffer:
+        last = math.inf if self.first_line_phase else max(len(self.phases), until)
+        self.buffers.append(Buffer(name, type_name, size, len(self.phases), last))
+        return self.buffers[-1]
+
+    def member(self, declaration: str, size: int, alignment: int = 4) -> None:
+        """`init` sets it to zero."""
+        self.members.append(Member(alignment, size, declaration))
+
+    def counter(self, name: str, most: int) -> str:
+        """A member of the narrowest type, which is returned."""
+        dtype = np.min_scalar_type(most)
+        self.member(f"{c_type(dtype)} {name}", dtype.itemsize, dtype.itemsize)
+        return c_type(dtype)
+
+    def phase(
+        self,
+        name: str,
+        statements: Sequence[str],
+        items: int,
+        item_cycles: int,
+        output: Signal | None = None,
+        *,
+        may_refuse: bool = False,
+        place: str | None = None,
+    ) -> None:
+        """The statements do items `first` to `last`. With `output`, the items are equal parts of a stage's values."""
+        values = math.prod(output.shape[1:] if self.first_line_phase else output.shape) // items if output else 0
+        item_bytes = values * np.dtype(output.dtype).itemsize if output else 0
+        slice_items = min(items, max(1, SLICE_CYCLES // item_cycles))
+        place = (place or self.latest.name) if output else None
+        self.phases.append(Phase(name, statements, items, slice_items, may_refuse, place, values, item_bytes))
+
+    def start_lines(self, kind: str) -> None:
+        """The network's arena comes into use only now, when the record's early forms are dead."""
+        self.buffer("ARENA", np.uint8, self._arena_bytes, until=math.inf)
+        self.phase("begin", [f"(void){self.net}_begin(ARENA); /* init has seen it succeed */"], 1, SLICE_CYCLES)
+        self.first_line_phase = kind
+
+    def settings(self, kind: str, **fields: int | str | NDArray) -> None:
+        """A constant `dw_KIND` called KIND, with its arrays."""
+        for field, value in fields.items():
+            if isinstance(value, np.ndarray):
+                fields[field] = name = f"{kind}_{field}"
+                suffix = "u" if value.dtype == np.uint32 else ""
+                self.array(c_type(value.dtype), name, [f"{n}{suffix}" for n in value.flat])
+        members = "".join(f"    .{field} = {str(value).lower()},\n" for field, value in fields.items())
+        self.constants.append(f"static const dw_{kind} {kind} = {{\n{members}}};")
+
+    def array(self, type_name: str, name: str, values: Sequence[str]) -> None:
+        body = textwrap.fill(
+            ", ".join(values), 120, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
+        )
+        self.constants.append(f"static const DW_ALIGNED(4) {type_name} {name}[{len(values)}] = {{\n{body}\n}};")
+
+    def finish(self) -> None:
+        self.counter("phase", len(self.phases) + 4)
+        self.member("dw_reason reason", 1, alignment=1)
+        self.cursor_type = self.counter("cursor", max(phase.items for phase in self.phases))
+        self.counter("line", self.recipe.network_input.shape[0])
+        self.members.sort(key=lambda member: member.alignment)
+        self.memory_bytes = _place(self.buffers)
+
+    @property
+    def state_bytes(self) -> int:
+        """At most. The 48 are for the members that every monitor has, and for padding."""
+        return 48 + sum(member.bytes for member in self.members) + self.outcome_bytes + self.memory_bytes
+
+
+def refusal(call: str, reason: Reason) -> list[str]:
+    return [f"if (!{call})", f"    state->reason = DW_REASON_{reason.name};"]
+
+
+def c_type(dtype: DTypeLike) -> str:
+    return f"{np.dtype(dtype).name}_t"
+
+
+def _place(buffers: Sequence[Buffer]) -> int:
+    """Give each buffer the lowest offset that is free while it lives, and return the bytes that all take."""
+    placed: list[Buffer] = []
+    for buffer in sorted(buffers, key=lambda each: (each.first_phase > 0, -each.bytes)):
+        for other in sorted(placed, key=lambda each: each.offset):
+            together = other.first_phase <= buffer.last_phase and buffer.first_phase <= other.last_phase
+            if together and other.offset < buffer.offset + buffer.bytes:
+                buffer.offset = max(buffer.offset, -(-(other.offset + other.bytes) // 16) * 16)
+        placed.append(buffer)
+    return max(buffer.offset + buffer.bytes for buffer in buffers)
