@@ -52,26 +52,28 @@ def load_reference(
     """From a commissioning record, or from all of a capture. `save` names a new file for the record."""
     average = monitor.frontend.acquisition
     assert isinstance(average, Average)
-    if record := _record_in(path):
+    if (record := _record_in(path)) is not None:
         try:
             means, periods = unpack_reference(average, record)
         except ValueError as error:
             raise InputError(f"{path} cannot serve as a reference: {error}") from error
     else:
-        stream = longest(average, to_stream(read_capture(path), monitor.recipe, rate_hz, names))
+        stream = longest(
+            average, to_stream(read_capture(path, monitor.recipe.data.layout), monitor.recipe, rate_hz, names)
+        )
         means, periods = commission(average, stream, str(path)), stream.periods or average.periods
     if save:
         _write_new(save, pack_reference(average, means, periods))
     return means
 
 
-def _record_in(path: Path) -> bytes:
+def _record_in(path: Path) -> bytes | None:
     """A record is known by its name or by its first bytes, so that damage to either is still reported as that."""
     if not path.is_file():
-        return b""
+        return None
     with path.open("rb") as stream:
         start = stream.read(MAX_BYTES)
-    return start if start.startswith(MAGIC) or path.suffix.lower() == SUFFIX else b""
+    return start if start.startswith(MAGIC) or path.suffix.lower() == SUFFIX else None
 
 
 def _write_new(path: Path, record: bytes) -> None:

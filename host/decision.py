@@ -9,7 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import NonNegativeFloat
 
+from drivewatch.host.frontend.stage import Flags, Reasons
 from drivewatch.host.settings import Settings
+from drivewatch.host.status import Reason
+
+Verdicts = tuple[NDArray[np.int64], Reasons]
+"""The classes, [records, heads], even where they are refused, and each record's reason."""
+
+
+def refuse(reasons: Reasons, which: Flags, reason: Reason) -> Reasons:
+    """A record keeps the first reason that it is given."""
+    return np.where(which & (reasons == Reason.NONE), np.uint8(reason), reasons)
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,8 @@ class Argmax:
     """The highest logit of each head wins, unless any head's winner leads by less than `min_lead`."""
 
     kind: ClassVar[str] = "argmax"
+    remembers: ClassVar[bool] = False
+    """Whether a verdict depends on earlier records."""
     classes: NDArray[np.uint8]
     """The number of classes in each head. The heads' logits follow one another."""
     min_lead: int
@@ -27,6 +39,11 @@ class Argmax:
         heads = np.split(logits.astype(np.int16), np.cumsum(self.classes[:-1], dtype=int), axis=1)
         leads = np.hstack([np.diff(np.sort(head)[:, -2:]) for head in heads])
         return np.stack([head.argmax(axis=1) for head in heads], axis=1), leads.min(axis=1) < self.min_lead
+
+    def decide(self, logits: NDArray[np.int8], reasons: Reasons) -> Verdicts:
+        """For the records that follow one start of the monitor, some of which the front end may have refused."""
+        classes, uncertain = self.apply(logits)
+        return classes, refuse(reasons, uncertain, Reason.UNCERTAIN)
 
 
 class ArgmaxSettings(Settings):

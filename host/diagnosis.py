@@ -3,15 +3,25 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from drivewatch.host.captures.sampling import unbroken
 from drivewatch.host.frontend.estimate import EstimateSettings
 from drivewatch.host.frontend.stage import Acquisition
-from drivewatch.host.monitor import Result, Stream
+from drivewatch.host.monitor import Monitor, Result, Stream
 from drivewatch.host.recipe import Recipe
 
 
 def longest(acquisition: Acquisition, stream: Stream) -> Stream:
     """The stream, set to average as much of itself as the monitor allows."""
     return replace(stream, periods=acquisition.longest(stream.marks, len(stream.counts)))
+
+
+def deciding(monitor: Monitor, streams: list[Stream]) -> Stream:
+    """Of a capture's runs between gaps, the samples on which the verdict at its end rests."""
+    nothing = Stream(np.empty((0, len(monitor.recipe.sensor.channels)), np.int16), np.empty(0, np.int64))
+    *_, stream = nothing, *unbroken(streams, monitor.recipe)
+    return stream if monitor.follows_streams else last_record(monitor.frontend.acquisition, stream)
 
 
 def last_record(acquisition: Acquisition, stream: Stream) -> Stream:

@@ -1,12 +1,17 @@
 """Scores of the int8 monitor, front end included. A refusal counts as wrong."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from drivewatch.host.anomaly import Run, anomaly_scores
 from drivewatch.host.dataset import Dataset
+from drivewatch.host.decision import Verdicts, refuse
+from drivewatch.host.frontend.stage import ESTIMATES, Reasons
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.status import Reason
@@ -15,19 +20,45 @@ REFUSED = "(refused)"
 
 
 def evaluate_monitor(monitor: Monitor, dataset: Dataset) -> dict[str, Any]:
-    return score(monitor.recipe, dataset.classes, *judge_all(monitor, dataset))
+    return score_dataset(monitor.recipe, dataset, judge_all(monitor, dataset))
 
 
-def judge_all(monitor: Monitor, dataset: Dataset) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
-    """The network's classes, [records, heads], even where they are refused, and each record's reason."""
-    verdicts, reasons = [], []
-    for outputs, refusals in dataset.through(monitor.frontend, monitor.recipe, "Evaluating"):
-        classes, uncertain = monitor.decision.apply(monitor.logits(outputs[monitor.recipe.stages[-1].kind]))
-        uncertain |= monitor.frontend.contradicts(outputs, classes)
-        refusals[uncertain & (refusals == Reason.NONE)] = Reason.UNCERTAIN
-        verdicts.append(classes)
-        reasons.append(refusals)
-    return np.concatenate(verdicts), np.concatenate(reasons)
+def judge_all(monitor: Monitor, dataset: Dataset) -> Verdicts:
+    logits, refusals, estimates = [], [], []
+    for outputs, reasons in dataset.through(monitor.frontend, monitor.recipe, "Evaluating"):
+        logits.append(monitor.logits(outputs[monitor.recipe.stages[-1].kind]))
+        refusals.append(reasons)
+        estimates.append(outputs.get(ESTIMATES, reasons[:, None]))
+    decide = (
+        partial(by_recording, dataset, monitor.decision.decide)
+        if monitor.decision.remembers
+        else monitor.decision.decide
+    )
+    classes, reasons = decide(np.concatenate(logits), np.concatenate(refusals))
+    contradicted = monitor.frontend.contradicts({ESTIMATES: np.concatenate(estimates)}, classes)
+    return classes, refuse(reasons, contradicted, Reason.UNCERTAIN)
+
+
+def by_recording(
+    dataset: Dataset, decide: Callable[[NDArray, Reasons], Verdicts], scores: NDArray, reasons: Reasons
+) -> Verdicts:
+    """The rule starts afresh with each."""
+    spans = [origin.records for origin in dataset.origins] or [slice(None)]
+    classes, refusals = zip(*(decide(scores[span], reasons[span]) for span in spans), strict=True)
+    return np.concatenate(classes), np.concatenate(refusals)
+
+
+def score_dataset(recipe: Recipe, dataset: Dataset, verdicts: Verdicts) -> dict[str, Any]:
+    scores = score(recipe, dataset.classes, *verdicts)
+    return scores | {"anomalies": anomaly_scores(runs_of(dataset, verdicts))} if recipe.finds_anomalies else scores
+
+
+def runs_of(dataset: Dataset, verdicts: Verdicts) -> list[Run]:
+    faulty, alarms, answered = dataset.classes[:, 0] > 0, verdicts[0][:, 0] > 0, verdicts[1] == Reason.NONE
+    return [
+        Run(bool(faulty[of.records][0]), of.conditions, of.phases, of.ends_s, alarms[of.records], answered[of.records])
+        for of in dataset.origins
+    ]
 
 
 def score(

@@ -1,7 +1,7 @@
 """labels.csv: the captures of a folder, each with its labels and maybe its reference and its part of the split."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
@@ -21,13 +21,18 @@ class Entry:
     labels: dict[str, str] = field(default_factory=dict)
     reference: str = ""
     part: Part | None = None
+    conditions: dict[str, str] = field(default_factory=dict)
+    """Any other columns."""
 
 
-def write_manifest(folder: Path, heads: Sequence[str], entries: Iterable[Entry]) -> None:
+def write_manifest(folder: Path, heads: Sequence[str], entries: Sequence[Entry]) -> None:
+    more = list(dict.fromkeys(name for entry in entries for name in entry.conditions))
     with (folder / MANIFEST).open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(["file", "reference", "split", *heads])
-        writer.writerows([e.file, e.reference, e.part, *(e.labels[head] for head in heads)] for e in entries)
+        writer.writerow(["file", "reference", "split", *heads, *more])
+        for entry in entries:
+            cells = [*(entry.labels[head] for head in heads), *(entry.conditions.get(name) for name in more)]
+            writer.writerow([entry.file, entry.reference, entry.part, *cells])
 
 
 def read_manifest(folder: Path, recipe: Recipe) -> list[Entry]:
@@ -62,4 +67,6 @@ def _entry(cells: dict[str, str], recipe: Recipe) -> Entry:
         raise ValueError("no file is named")
     if (part := cells.get("split", "").lower() or None) not in (*PARTS, None):
         raise ValueError(f"split is {part!r}; choose from {', '.join(PARTS)}")
-    return Entry(cells["file"], labels, cells.get("reference", ""), part)
+    known = {"file", "reference", "split", *map(str.lower, recipe.heads)}
+    conditions = {name: cell for name, cell in cells.items() if cell and name not in known}
+    return Entry(cells["file"], labels, cells.get("reference", ""), part, conditions)

@@ -1,7 +1,9 @@
 """A whole monitor in Python, from ADC counts to verdict. The firmware equals it to the bit."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +11,11 @@ from numpy.typing import NDArray
 from drivewatch.codegen import interpreter
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.graph import Graph
-from drivewatch.host.decision import Argmax
+from drivewatch.host.alarm import Alarm
+from drivewatch.host.decision import Argmax, refuse
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.estimate import ESTIMATED
-from drivewatch.host.frontend.stage import ESTIMATES, Acquisition, Integers, Record
+from drivewatch.host.frontend.stage import BATCH_VALUES, ESTIMATES, Acquisition, Integers, Record
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.status import Reason, Status
 
@@ -24,9 +27,17 @@ class Stream:
     counts: NDArray[np.int16]
     """[samples, channels]."""
     marks: Integers
-    """The indices of the samples that start a period, ascending. Empty where the monitor takes plain windows."""
+    """The indices of the samples that start a period or, for a sliding window, follow a gap. Ascending."""
     periods: int | None = None
     """How many to average into a record, in place of the recipe's default."""
+
+    @staticmethod
+    def joined(streams: Sequence["Stream"]) -> "Stream":
+        """With a mark at each joint, for an acquisition that takes a mark for a gap."""
+        starts = list(accumulate((len(stream.counts) for stream in streams[:-1]), initial=0))
+        inner = (stream.marks + start for stream, start in zip(streams, starts, strict=True))
+        marks = np.unique(np.concatenate([np.array(starts[1:], np.int64), *inner]))
+        return Stream(np.concatenate([stream.counts for stream in streams]), marks)
 
     def records(self, acquisition: Acquisition) -> Iterator[Record]:
         return acquisition.records(self.counts, self.marks, self.periods)
@@ -55,6 +66,8 @@ class Result:
     """One for each head if the status is ok, else none."""
     estimates: Integers | None = None
     """Each head's, then each channel's standard deviation of them. None unless the record fits the monitor's model."""
+    obas: int | None = None
+    """An alarm's out-of-bounds score, in hundredths. None without logits."""
 
     @property
     def status(self) -> Status:
@@ -66,38 +79,68 @@ class Monitor:
     recipe: Recipe
     frontend: Frontend
     graph: Graph
-    """One input, time first; one output, the logits of all heads."""
-    decision: Argmax
+    """One input, time first; one output, the logits of all heads or a critic's score."""
+    decision: Argmax | Alarm
+
+    @property
+    def follows_streams(self) -> bool:
+        """Whether a result depends on more than the samples since the record before it."""
+        return self.decision.remembers or self.frontend.acquisition.marks_gaps
 
     def run(self, stream: Stream, reference: Integers | None = None) -> Result:
-        """The result for the stream's first record."""
-        return self.judge(stream.first_record(self.frontend.acquisition), reference)
+        """The result for the stream's first record or, if the monitor follows streams, at the stream's end."""
+        records = islice(stream.records(self.frontend.acquisition), None if self.follows_streams else 1)
+        return next(reversed(self.follow(records, reference)), Result(Reason.TOO_FEW_SAMPLES))
 
     def judge(self, record: Record, reference: Integers | None = None) -> Result:
-        if record.values is None:
-            return Result(record.reason)
-        stages = {self.frontend.acquisition.kind: record.values}
-        if record.reason:
-            return Result(record.reason, stages)
-        values, estimates = record.values[None], None
-        outputs: dict[str, Integers] = {}
+        return self.follow([record], reference)[0]
+
+    def follow(self, records: Iterable[Record], reference: Integers | None = None) -> list[Result]:
+        """The result after each of the records that follow one start of the monitor."""
+        waiting, size = iter(records), max(BATCH_VALUES // math.prod(self.recipe.network_input.shape), 1)
+        results: list[Result] = []
+        while batch := list(islice(waiting, size)):
+            results += self._scored(batch, reference)
+        blank = np.zeros(self.recipe.logits, np.int8)
+        logits = np.reshape([blank if each.logits is None else each.logits for each in results], (-1, len(blank)))
+        classes, reasons = self.decision.decide(logits, np.array([each.reason for each in results], np.uint8))
+        if estimated := [each.estimates for each in results if each.estimates is not None]:
+            estimates = np.array([estimated[0] if each.estimates is None else each.estimates for each in results])
+            reasons = refuse(reasons, self.frontend.contradicts({ESTIMATES: estimates}, classes), Reason.UNCERTAIN)
+        levels = self.decision.obas(logits).tolist() if isinstance(self.decision, Alarm) else [None] * len(results)
+        return [
+            replace(
+                each,
+                reason=Reason(reason),
+                classes=() if reason else tuple(read),
+                obas=None if each.logits is None else obas,
+            )
+            for each, read, reason, obas in zip(results, classes.tolist(), reasons.tolist(), levels, strict=True)
+        ]
+
+    def _scored(self, records: Sequence[Record], reference: Integers | None) -> list[Result]:
+        """Up to the logits."""
+        kind = self.frontend.acquisition.kind
+        stages = [{} if record.values is None else {kind: record.values} for record in records]
+        reasons, estimates = [record.reason for record in records], {}
+        sound = np.flatnonzero(np.equal(reasons, Reason.NONE))
+        values = np.array([records[at].values for at in sound.tolist()])
         for stage in self.frontend.stages:
-            given, (reason,) = stage.run(values, reference)
-            outputs, values = outputs | given, given[stage.kind]
-            if ESTIMATES in given and reason in ESTIMATED:
-                estimates = given[ESTIMATES][0]
-            if not (reason and ESTIMATES in given):
-                stages[stage.kind] = values[0]
-            if reason:
-                return Result(Reason(reason), stages, estimates=estimates)
-        logits = self.logits(values)
-        classes, uncertain = self.decision.apply(logits)
-        if uncertain[0] or self.frontend.contradicts(outputs, classes)[0]:
-            return Result(Reason.UNCERTAIN, stages, logits[0], estimates=estimates)
-        return Result(Reason.NONE, stages, logits[0], tuple(classes[0].tolist()), estimates)
+            if not len(sound):
+                break
+            given, refusals = stage.run(values, reference)
+            for index, (at, reason) in enumerate(zip(sound.tolist(), map(Reason, refusals.tolist()), strict=True)):
+                reasons[at] = reason
+                if ESTIMATES in given and reason in ESTIMATED:
+                    estimates[at] = given[ESTIMATES][index]
+                if not (reason and ESTIMATES in given):
+                    stages[at][stage.kind] = given[stage.kind][index]
+            sound, values = sound[refusals == Reason.NONE], given[stage.kind][refusals == Reason.NONE]
+        logits = dict(zip(sound.tolist(), self.logits(values), strict=True)) if len(sound) else {}
+        return [Result(reasons[at], stages[at], logits.get(at), (), estimates.get(at)) for at in range(len(records))]
 
     def logits(self, images: Integers) -> NDArray[np.int8]:
-        """[records, classes of all heads], for the front end's output."""
+        """[records, the recipe's logits], for the front end's output."""
         (logits,) = interpreter.run(self.graph, [images.astype(np.int8)[:, None]])
         return logits.reshape(len(images), -1)
 

@@ -8,14 +8,25 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 from pydantic import model_validator as validator
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.host.alarm import AlarmSettings
+from drivewatch.host.captures.layout import Layout
 from drivewatch.host.decision import ArgmaxSettings
 from drivewatch.host.frontend.chain import AnyAcquisition, AnyStage
 from drivewatch.host.frontend.estimate import EstimateSettings
 from drivewatch.host.frontend.sensor import Sensor
+from drivewatch.host.frontend.sliding import SlidingSettings
 from drivewatch.host.frontend.stage import Signal
 from drivewatch.host.plugin import Plugin, describe
 from drivewatch.host.settings import Settings
@@ -25,18 +36,30 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Rule(Settings):
-    """What captures do not state themselves, for those whose file name or any channel's name matches a pattern."""
+    """What captures do not state themselves, for those whose name, any channel's name or label matches a pattern."""
 
     files: list[str] = Field(default_factory=list)
     channels: list[str] = Field(default_factory=list)
+    values: list[str] = Field(default_factory=list)
+    """Patterns for the value of `data.label_column`."""
     rate_hz: PositiveFloat | None = None
     labels: dict[str, str] = Field(default_factory=dict)
+    conditions: dict[str, str] = Field(default_factory=dict)
+    skip_s: NonNegativeFloat = 0
+    """Leaves out the start, while the machine settles."""
 
 
 class Data(Settings):
     simulator: Plugin | None = None
     augment: dict[str, Any] = Field(default_factory=dict)
     """Settings of the simulator that replace its own for training and validation, but not for the test."""
+    files: Annotated[list[str], Field(min_length=1)] = Field(default_factory=lambda: ["*"])
+    """Patterns for the captures to use in a folder without a manifest."""
+    layout: Layout = Layout()
+    label_column: str = ""
+    """A column whose value changes over time. Each stretch of one value is a recording of its own."""
+    label_file: str = ""
+    """Where that column is, if not in the capture. Each of its rows then stands for equally many samples."""
     rules: list[Rule] = Field(default_factory=list)
     split_by: Literal["recording", "time"] = "recording"
     validation: Share = 0.15
@@ -50,6 +73,8 @@ class Data(Settings):
             raise ValueError("validation and test leave nothing to train on")
         if self.augment and self.simulator is None:
             raise ValueError("augment needs a simulator")
+        if not self.label_column and (self.label_file or any(rule.values for rule in self.rules)):
+            raise ValueError("label_file, and a rule's values, need a label_column")
         return self
 
 
@@ -63,11 +88,50 @@ class Training(Settings):
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0
 
 
+class Adversarial(Settings):
+    """A Wasserstein GAN with gradient penalty, which trains the critic of an anomaly monitor."""
+
+    plain_rounds: NonNegativeInt = 4
+    disturbed_rounds: NonNegativeInt = 4
+    steps: PositiveInt = 200
+    """Of the generator, in each round."""
+    critic_steps: PositiveInt = 3
+    """For each of those."""
+    batch_size: Annotated[int, Field(ge=2)] = 128
+    critic_rate: PositiveFloat = 0.03
+    generator_rate: PositiveFloat = 1e-3
+    generator_width: PositiveInt = 64
+    gradient_penalty: PositiveFloat = 10
+    disturbances: list[list[float]] = Field(default_factory=list)
+    """Patterns of offsets, with a value for each channel that reaches to_int8. By default all alike, and each alone."""
+    disturbance_size: PositiveFloat = 8
+    """In standard deviations of the healthy records."""
+    interpolate: str = ""
+    """A numeric condition. Records taken at neighbouring values of it are blended into more."""
+
+    @validator(mode="after")
+    def _has_a_round(self) -> Self:
+        if not self.plain_rounds + self.disturbed_rounds:
+            raise ValueError("needs at least one round")
+        return self
+
+
 class Baseline(Settings):
-    """Linear discriminants on the output of one stage, to set beside the network."""
+    """Linear discriminants on the output of one stage, or limits on it for anomalies, to set beside the network."""
 
     stage: str = "to_int8"
     mean_over_time: bool = True
+    direction: Literal["up", "down", "both"] = "both"
+    """Which way a value must pass its limit to be an anomaly."""
+
+
+def _argmax_by_default(table: Any) -> Any:
+    return {"kind": "argmax"} | table if isinstance(table, dict) else table
+
+
+AnyDecision = Annotated[
+    ArgmaxSettings | AlarmSettings, Field(discriminator="kind"), BeforeValidator(_argmax_by_default)
+]
 
 
 class Recipe(Settings):
@@ -80,15 +144,26 @@ class Recipe(Settings):
     acquisition: AnyAcquisition
     stages: Annotated[list[AnyStage], Field(min_length=1)]
     network: Plugin
-    decision: ArgmaxSettings = ArgmaxSettings()
+    decision: AnyDecision = ArgmaxSettings()
     data: Data = Data()
     training: Training = Training()
+    adversarial: Adversarial = Adversarial()
     baseline: Baseline = Baseline()
 
     @property
     def classes(self) -> list[int]:
         """The number of classes in each head."""
         return [len(names) for names in self.heads.values()]
+
+    @property
+    def finds_anomalies(self) -> bool:
+        """It learns from the first class of its one head, and raises the second for anything unlike that."""
+        return isinstance(self.decision, AlarmSettings)
+
+    @property
+    def logits(self) -> int:
+        """How many values the network gives."""
+        return 1 if self.finds_anomalies else sum(self.classes)
 
     @property
     def signals(self) -> dict[str, Signal]:
@@ -144,6 +219,26 @@ class Recipe(Settings):
         for rule in self.data.rules:
             for head, name in rule.labels.items():
                 self._class_index(head, name)
+        return self
+
+    @validator(mode="after")
+    def _suits_its_decision(self) -> Self:
+        if not isinstance(self.decision, AlarmSettings):
+            if self.adversarial != Adversarial():
+                raise ValueError('[adversarial] needs decision.kind = "alarm"')
+            return self
+        if self.training != Training():
+            raise ValueError("an alarm's critic is trained as [adversarial] says; leave out [training]")
+        if self.classes != [2]:
+            raise ValueError("an alarm needs one head with two classes, the healthy one first")
+        channels = self.network_input.shape[-1]
+        if any(len(pattern) != channels or not any(pattern) for pattern in self.adversarial.disturbances):
+            raise ValueError(f"each of adversarial.disturbances needs {channels} values, not all zero")
+        if isinstance(self.acquisition, SlidingSettings) and self.decision.raise_after <= self.acquisition.rows:
+            raise ValueError(
+                f"decision.raise_after must be over the window's {self.acquisition.rows} rows, "
+                "or a sensor that sticks could raise the alarm before it is found"
+            )
         return self
 
 

@@ -30,6 +30,7 @@ def write_cases(recipe: Recipe, output: Path, cases: int) -> list[Entry]:
             case = simulators[part].case(index, recipe.sensor.rate_hz, recipe.seed).condensed(recipe.sensor.rate_hz)
             if case.reference is not None and case.reference is not latest:
                 latest, reference = case.reference, save(f"reference_{index:05}.npz", case.reference)
-            entries.append(Entry(save(f"simulated_{index:05}.npz", case.samples), case.labels, reference, part))
+            name = save(f"simulated_{part}_{index:05}.npz", case.samples)
+            entries.append(Entry(name, case.labels, reference, part, case.conditions))
         write_manifest(folder, list(recipe.heads), entries)
     return entries

@@ -1,7 +1,7 @@
 """What a recipe's simulator must provide."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,10 @@ class Case:
     """The same unit when new. Cases that share one array are commissioned once."""
     long_average: LongAverage | None = None
     """If given, `samples` and `reference` are each one noiseless cycle."""
+    conditions: dict[str, str] = field(default_factory=dict)
+    """What scores may be grouped by, such as `fault`, `level` and `ambient`. The monitor never sees them."""
+    phases: dict[str, float] = field(default_factory=dict)
+    """The same over time: when each phase of the run starts, in seconds and in order."""
 
     def condensed(self, rate_hz: int) -> "Case":
         """With no more samples, but with the noise that the long average would leave on them."""

@@ -27,6 +27,8 @@ class Reason(IntEnum):
     UNEXPLAINED = 14
     RISEN = 15
     BAD_REFERENCE = 16
+    GAP = 17
+    PENDING = 18
 
     @property
     def status(self) -> Status:
@@ -50,11 +52,13 @@ _EXPLANATIONS = {
     Reason.UNCERTAIN: "two classes score too nearly the same, or the network and the estimate disagree",
     Reason.NETWORK_FAILED: "a CMSIS-NN function refused a layer",
     Reason.UNSTEADY: "the load stepped, or the timing slipped, in mid-record",
-    Reason.OPEN: "a channel carries less than half of another's signal",
+    Reason.OPEN: "a channel carries only noise, or less than half of another's signal",
     Reason.SWAPPED: "channels are swapped, or one is reversed",
     Reason.TOO_NOISY: "the record or its reference is too short for the noise in it; average for longer",
     Reason.OPERATING_POINT: "the operating point, now or in the reference, lies outside the range that was modelled",
     Reason.UNEXPLAINED: "the record holds a change that neither ageing nor known drift explains",
     Reason.RISEN: "a resistance has risen, which is none of the trained classes",
     Reason.BAD_REFERENCE: "the commissioning record is damaged, or was made for another sensor set-up",
+    Reason.GAP: "samples are missing, and too few have come since to fill the window",
+    Reason.PENDING: "the score is out of bounds, but has not been for long enough to raise the alarm",
 }

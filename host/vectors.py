@@ -3,21 +3,25 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from drivewatch.host.dataset import simulated
+from drivewatch.host.dataset import Dataset, simulated
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.estimate import Estimate
+from drivewatch.host.frontend.sliding import Sliding
 from drivewatch.host.frontend.stage import Acquisition, Integers
 from drivewatch.host.frontend.window import Window
 from drivewatch.host.monitor import Monitor, Stream
 
 CANDIDATES = 64
 MAX_VECTORS = 4
+ALARM_RECORDS = 32
+"""An alarm's vector is as long as this many records end to end."""
 MAX_COUNTS = 300_000
 """In all stored vectors together, unless the first alone has more."""
 
@@ -27,15 +31,16 @@ class Vector:
     """The expected result is whatever `Monitor.run` gives for it."""
 
     stream: Stream
-    """One record's worth. Where it holds marks it is whole cycles, and can be replayed for a longer average."""
+    """One record's worth, or many for an alarm. An average's is whole cycles, and can be replayed for a longer one."""
     reference: Integers | None = None
 
 
-def choose_vectors(monitor: Monitor) -> dict[str, Vector]:
+def choose_vectors(monitor: Monitor, training: Dataset | None = None) -> dict[str, Vector]:
     """A few that end in different verdicts: from the recipe's simulator if it has one, else made of noise."""
-    origin, source = ("simulated", _simulated) if monitor.recipe.data.simulator else ("synthetic", _synthetic)
+    synthetic = partial(_synthetic, training=training)
+    origin, source = ("simulated", _simulated) if monitor.recipe.data.simulator else ("synthetic", synthetic)
     first = next(source(monitor))
-    wanted = min(max(MAX_COUNTS // first.stream.counts.size, 1), MAX_VECTORS)
+    wanted = min(max(MAX_COUNTS // first.stream.counts.size, 1), MAX_VECTORS, math.prod(monitor.recipe.classes))
     by_verdict: dict[tuple[int, ...], Vector] = {}
     for vector in islice(source(monitor), CANDIDATES):
         if classes := monitor.run(vector.stream, vector.reference).classes:
@@ -48,16 +53,18 @@ def choose_vectors(monitor: Monitor) -> dict[str, Vector]:
 def with_faults(vectors: Mapping[str, Vector], frontend: Frontend) -> dict[str, Vector]:
     """`vectors`, and the first of them spoilt in each way that the monitor must notice, named for the reason."""
     sound, acquisition = next(iter(vectors.values())), frontend.acquisition
-    stream, middle = sound.stream, len(sound.stream.counts) // 2
+    stream, middle = sound.stream, acquisition.record_samples // 2
     clipped, stuck = stream.counts.copy(), stream.counts.copy()
-    clipped[1, -1] = acquisition.max_count
+    clipped[1 - min(acquisition.record_samples, len(clipped)), -1] = acquisition.max_count
     stuck[:, -1] = stuck[0, -1]
     streams = {
         "too_few_samples": stream.cut(0, middle),
         "clipped": replace(stream, counts=clipped),
         "stuck": replace(stream, counts=stuck),
     }
-    if len(stream.marks):
+    if isinstance(acquisition, Sliding):
+        streams |= _interrupted([vector.stream for vector in vectors.values()], acquisition)
+    elif len(stream.marks):
         streams["lost_sync"] = replace(stream, marks=np.insert(stream.marks, 1, stream.marks[0] + 2))
     if isinstance(acquisition, Average) and acquisition.swing_shift:
         turned = np.roll(stream.counts, math.ceil(acquisition.period_samples / 2**acquisition.swing_shift), axis=0)
@@ -74,6 +81,20 @@ def with_faults(vectors: Mapping[str, Vector], frontend: Frontend) -> dict[str, 
         else:
             faults["out_of_range"] = Vector(stream, -sound.reference)
     return {**vectors, **faults}
+
+
+def _interrupted(streams: list[Stream], acquisition: Sliding) -> dict[str, Stream]:
+    """What a sliding window must get over, and an alarm must follow."""
+    stream, samples = streams[0], len(streams[0].counts)
+    frozen, loose = stream.counts.copy(), stream.counts.copy()
+    frozen[samples // 2 :, 0] = frozen[samples // 2, 0]
+    loose[samples // 4 : samples // 3, -1] = acquisition.lowest - 1
+    return {
+        "gap": replace(stream, marks=np.array([samples // 3 + 1, samples - acquisition.record_samples + 1])),
+        "stuck, from halfway": replace(stream, counts=frozen),
+        "open for a while": replace(stream, counts=loose),
+        "one after another": Stream.joined([*streams, *streams[::-1]]),
+    }
 
 
 def _flattened(stream: Stream) -> Stream:
@@ -103,12 +124,19 @@ def _misfits(stream: Stream, reference: Integers, acquisition: Acquisition) -> d
 def _simulated(monitor: Monitor) -> Iterator[Vector]:
     for load in simulated(monitor.recipe, "test"):
         recording = load()
-        yield Vector(recording.stream.cut(0, monitor.frontend.acquisition.record_samples), recording.reference)
+        samples = monitor.frontend.acquisition.record_samples * (ALARM_RECORDS if monitor.follows_streams else 1)
+        yield Vector(recording.stream.cut(0, samples), recording.reference)
 
 
-def _synthetic(monitor: Monitor) -> Iterator[Vector]:
+def _synthetic(monitor: Monitor, training: Dataset | None) -> Iterator[Vector]:
     acquisition, random = monitor.frontend.acquisition, np.random.default_rng(monitor.recipe.seed)
     samples, channels = acquisition.record_samples, len(monitor.recipe.sensor.channels)
+    level = np.zeros(channels)
+    if training and isinstance(acquisition, Sliding):
+        # A slow signal is sound only near its usual level.
+        level = training.values[training.reasons == 0].mean(axis=(0, 1)) / acquisition.row_samples
+    if monitor.follows_streams:
+        samples *= ALARM_RECORDS
 
     def noise(rms: float) -> NDArray[np.float64]:
         """With a random, smooth spectrum and random bursts."""
@@ -122,7 +150,7 @@ def _synthetic(monitor: Monitor) -> Iterator[Vector]:
         counts = signal.clip(-acquisition.max_count, acquisition.max_count - 1).astype(np.int16)
         return Stream(counts, acquisition.marks(samples))
 
-    unit, reference = np.zeros((samples, channels)), None
+    unit, reference = np.zeros((samples, channels)) + level, None
     if monitor.recipe.needs_reference:
         angles = 2 * np.pi * len(acquisition.marks(samples)) * np.arange(samples) / samples
         unit = acquisition.max_count / 2 * np.sin(angles[:, None] - np.arange(channels))

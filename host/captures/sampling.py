@@ -25,11 +25,14 @@ SLOW_CLOCK = 0.95
 MAX_RATIO = 10_000
 
 
-def matching_rules(capture: Capture, recipe: Recipe) -> list[Rule]:
+def matching_rules(capture: Capture, recipe: Recipe, value: str | None = None) -> list[Rule]:
+    """`value` is that of the recipe's label column."""
     return [
         rule
         for rule in recipe.data.rules
-        if matching([capture.path.name], rule.files) or matching(capture.channels, rule.channels)
+        if matching([capture.path.name], rule.files)
+        or matching(capture.channels, rule.channels)
+        or (value is not None and matching([value], rule.values))
     ]
 
 
@@ -74,6 +77,11 @@ def to_streams(
         if part:
             streams.append(_stream(capture, recipe, chosen, part, ratio, marks))
     return streams
+
+
+def unbroken(streams: list[Stream], recipe: Recipe) -> list[Stream]:
+    """What one start of the monitor can follow: each of the streams or, if it can be told of gaps, all as one."""
+    return [Stream.joined(streams)] if streams and recipe.acquisition.design(recipe.sensor).marks_gaps else streams
 
 
 def _stream(

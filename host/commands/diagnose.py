@@ -23,23 +23,24 @@ def diagnose(
     as_json: Json = False,
 ) -> None:
     """Give the monitor's verdict as it stands at the end of a capture."""
+    from drivewatch.host.alarm import AT_BOUND
     from drivewatch.host.bundle import read_bundle
     from drivewatch.host.captures.readers import read_capture
-    from drivewatch.host.captures.sampling import capture_rate_hz, choose_channels, to_stream
+    from drivewatch.host.captures.sampling import capture_rate_hz, choose_channels, to_streams
     from drivewatch.host.commissioning import load_reference
-    from drivewatch.host.diagnosis import estimates_report, last_record
+    from drivewatch.host.diagnosis import deciding, estimates_report
     from drivewatch.host.resolve import find_bundle
 
     bundle = read_bundle(find_bundle(model))
-    monitor, recipe, acquisition = bundle.monitor, bundle.monitor.recipe, bundle.monitor.frontend.acquisition
+    monitor, recipe = bundle.monitor, bundle.monitor.recipe
     names = [name.strip() for name in channels.split(",")] if channels else []
     if reference and not recipe.needs_reference:
         raise InputError(f"{recipe.name} uses no reference; leave out --reference")
     if save_reference and not reference:
         raise InputError("--save-reference needs --reference, the capture of the unit when new")
     when_new = load_reference(monitor, reference, rate, names, save_reference) if reference else None
-    recording = read_capture(capture)
-    stream = last_record(acquisition, to_stream(recording, recipe, rate, names))
+    recording = read_capture(capture, recipe.data.layout)
+    stream = deciding(monitor, to_streams(recording, recipe, rate, names))
     if on == "renode":
         from drivewatch.host.emulate import run_on_renode
 
@@ -53,6 +54,7 @@ def diagnose(
         "reason": result.reason.name.lower() if result.reason else None,
         "verdict": verdict,
         **estimates_report(recipe, result),
+        **({"obas": None if result.obas is None else result.obas / AT_BOUND} if recipe.finds_anomalies else {}),
         "logits": None if result.logits is None else result.logits.tolist(),
         "monitor": recipe.name,
         "trained_on": bundle.metrics["data"],
@@ -72,5 +74,7 @@ def diagnose(
                 f"{report['estimates'][head]:+} +- {report['estimate_sigmas'][head]} {report['estimate_unit']}"
             )
         print(f"  {head}: {', '.join(parts)}")
+    if report.get("obas") is not None:
+        print(f"  out-of-bounds score of the last window: {report['obas']:.2f}")
     caveat = " The monitor was trained on simulated data." if report["trained_on"] == "simulated" else ""
-    print(f"Judged on {report['seconds']:.3g} s of {capture}, read at {report['rate_hz']:.7g} Hz.{caveat}")
+    print(f"Judged on {report['seconds']:.5g} s of {capture}, read at {report['rate_hz']:.7g} Hz.{caveat}")

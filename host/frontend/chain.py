@@ -8,20 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from drivewatch.host.frontend.ambient import SubtractAmbientSettings
 from drivewatch.host.frontend.average import AverageSettings
 from drivewatch.host.frontend.estimate import Estimate, EstimateSettings
 from drivewatch.host.frontend.fortescue import FortescueSettings
 from drivewatch.host.frontend.log2 import Log2Settings
 from drivewatch.host.frontend.morlet import MorletSettings
 from drivewatch.host.frontend.reference import SubtractReferenceSettings
+from drivewatch.host.frontend.sliding import SlidingSettings
 from drivewatch.host.frontend.stage import ESTIMATES, Acquisition, Flags, Integers, Stage, none_of
 from drivewatch.host.frontend.to_int8 import ToInt8Settings
 from drivewatch.host.frontend.window import WindowSettings
 from drivewatch.host.status import Reason
 
-AnyAcquisition = Annotated[AverageSettings | WindowSettings, Field(discriminator="kind")]
+AnyAcquisition = Annotated[AverageSettings | WindowSettings | SlidingSettings, Field(discriminator="kind")]
 AnyStage = Annotated[
-    SubtractReferenceSettings | EstimateSettings | FortescueSettings | MorletSettings | Log2Settings | ToInt8Settings,
+    SubtractReferenceSettings
+    | SubtractAmbientSettings
+    | EstimateSettings
+    | FortescueSettings
+    | MorletSettings
+    | Log2Settings
+    | ToInt8Settings,
     Field(discriminator="kind"),
 ]
 

@@ -20,6 +20,8 @@ Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 Reasons = NDArray[np.uint8]
 Reals = NDArray[np.floating[Any]]
+BATCH_VALUES = 1 << 19
+"""Of the network's input in one batch, which bounds the memory that the stages and the interpreter need."""
 ESTIMATES = "estimates"
 """Beside the stages' outputs: each head's estimate, then each channel's standard deviation of them."""
 
@@ -65,6 +67,8 @@ class Acquisition(ABC):
     """The first stage, which turns a stream of ADC counts into records and checks the sensors."""
 
     kind: ClassVar[str]
+    marks_gaps: ClassVar[bool] = False
+    """A mark is the first sample after a gap, and not the start of a period."""
     max_count: int
     """A count of `max_count` or more, or of `-max_count - 1` or less, is clipped."""
     min_span: int

@@ -1,14 +1,16 @@
 """The last stage: maps the range seen in training onto the network's int8 input."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings
+from drivewatch.host.frontend.stage import BATCH_VALUES, Flags, Integers, Signal, Stage, StageSettings
 
 SHIFT = 24
 INPUT_SCALE = 1 / 255
@@ -46,6 +48,8 @@ class ToInt8Settings(StageSettings):
     """A band that is weak in every training record gets a range of its own, up to this many times narrower."""
     headroom: Annotated[float, Field(ge=1)] = 1
     """Widens each range upwards by this factor, for sound records beyond those seen in training."""
+    room_below: Annotated[float, Field(ge=0)] = 0
+    """Widens each range downwards by this many times the range seen."""
     max_outside: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of a record's values that may lie outside the range."""
 
@@ -58,13 +62,16 @@ class ToInt8Settings(StageSettings):
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> ToInt8:
         ends, lows, highs, peaks = [100 - self.percentile, self.percentile], [], [], np.full(signal.shape[1:], -np.inf)
-        for record in examples:
-            bottom, top = np.percentile(record.reshape(-1, signal.shape[-1]), ends, axis=0)
-            lows.append(bottom)
-            highs.append(top)
-            peaks = np.maximum(peaks, record.max(axis=0))
+        records, size = iter(examples), max(BATCH_VALUES // math.prod(signal.shape), 1)
+        while len(batch := np.array(list(islice(records, size)))):
+            bottom, top = np.percentile(batch.reshape(len(batch), -1, signal.shape[-1]), ends, axis=1)
+            lows.append(bottom.min(axis=0))
+            highs.append(top.max(axis=0))
+            peaks = np.maximum(peaks, batch.max(axis=(0, 1)))
         low = np.zeros(signal.shape[-1]) if self.from_zero else np.floor(np.min(lows, axis=0))
         span = np.maximum(np.max(highs, axis=0) - low, 1)
         band_span = np.clip(peaks - low, np.maximum(span / self.max_boost, 1), span)
-        multipliers = np.rint((255 << SHIFT) / (band_span * self.headroom)).astype(np.uint32)
-        return ToInt8(low.astype(np.int32), multipliers, int(self.max_outside * np.prod(signal.shape)))
+        below = np.ceil(self.room_below * span)
+        multipliers = np.rint((255 << SHIFT) / (band_span * self.headroom + below)).astype(np.uint32)
+        offsets = np.maximum(low - below, np.iinfo(signal.dtype).min).astype(np.int32)
+        return ToInt8(offsets, multipliers, int(self.max_outside * np.prod(signal.shape)))

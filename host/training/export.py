@@ -3,12 +3,10 @@
 import io
 import warnings
 
-import numpy as np
 import onnx
 import torch
 from torch import nn
 
-from drivewatch.codegen.errors import CheckError
 from drivewatch.codegen.importers.calibrate import quantize_onnx
 from drivewatch.codegen.importers.onnx import read_onnx
 from drivewatch.codegen.tflite_writer import write_tflite
@@ -17,6 +15,7 @@ from drivewatch.host.frontend.to_int8 import INPUT_SCALE, INPUT_ZERO_POINT
 from drivewatch.host.training.fit import to_float
 
 INPUT = "image"
+CALIBRATION_RECORDS = 512
 
 
 def export_int8(network: nn.Module, calibration: Integers) -> bytes:
@@ -25,12 +24,6 @@ def export_int8(network: nn.Module, calibration: Integers) -> bytes:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         example = (to_float(calibration[:1]),)
         torch.onnx.export(network, example, file, input_names=[INPUT], output_names=["logits"], dynamo=False)  # type: ignore[arg-type]
-    # The input's scale is the front end's, so the calibration must see both ends of int8 even if no record has them.
-    calibration = calibration.copy()
-    calibration[0].flat[:2] = -128, 127
     batches = ({INPUT: to_float(image[None]).numpy()} for image in calibration)
-    graph = read_onnx(quantize_onnx(onnx.load_from_string(file.getvalue()), batches))
-    (image,) = graph.inputs
-    if not np.isclose(image.scale, INPUT_SCALE) or image.zero_point != INPUT_ZERO_POINT:
-        raise CheckError(f"the input was given scale {image.scale} and zero point {image.zero_point} in quantizing")
-    return write_tflite(graph)
+    fixed = {INPUT: (INPUT_SCALE, INPUT_ZERO_POINT)}
+    return write_tflite(read_onnx(quantize_onnx(onnx.load_from_string(file.getvalue()), batches, fixed)))

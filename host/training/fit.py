@@ -31,9 +31,9 @@ def to_float(images: Integers, device: torch.device | str = "cpu") -> Tensor:
 
 
 def create_network(recipe: Recipe) -> nn.Module:
-    """A module that takes [batch, *the front end's shape] and gives the logits of all heads."""
+    """A module that takes [batch, *the front end's shape] and gives the logits of all heads, or a critic's score."""
     torch.manual_seed(recipe.seed)
-    shape, wanted = recipe.network_input.shape, (1, sum(recipe.classes))
+    shape, wanted = recipe.network_input.shape, (1, recipe.logits)
     network = recipe.network.create(nn.Module, shape, recipe.classes).eval()
     try:
         given = tuple(network(torch.zeros(1, *shape)).shape)

@@ -1,25 +1,28 @@
 """The steps from a recipe to a bundle. The test part is used last, and for nothing but the scores."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from drivewatch.codegen.importers.tflite import read_tflite
 from drivewatch.codegen.output import output_folder
 from drivewatch.host.bundle import write_bundle
-from drivewatch.host.dataset import load_dataset
+from drivewatch.host.dataset import Dataset, load_dataset
+from drivewatch.host.decision import Argmax, ArgmaxSettings
 from drivewatch.host.evaluation import evaluate_monitor, score
-from drivewatch.host.manifest import PARTS
+from drivewatch.host.frontend.chain import Frontend
+from drivewatch.host.manifest import PARTS, Part
 from drivewatch.host.monitor import Monitor
-from drivewatch.host.recipe import read_recipe
+from drivewatch.host.recipe import Recipe, read_recipe
+from drivewatch.host.training.anomalies import learn_anomalies
 from drivewatch.host.training.baseline import baseline_verdicts
-from drivewatch.host.training.export import export_int8
-from drivewatch.host.training.features import design_frontend, extract, require_accepted, require_every_class
+from drivewatch.host.training.export import CALIBRATION_RECORDS, export_int8
+from drivewatch.host.training.features import Features, design_frontend, extract, require_accepted, require_every_class
 from drivewatch.host.training.fit import create_network, fit, predict, winners
 from drivewatch.host.vectors import choose_vectors
-
-CALIBRATION_RECORDS = 512
 
 
 def train_bundle(recipe_path: Path, data: Path | None, output: Path) -> dict[str, Any]:
@@ -32,27 +35,40 @@ def train_bundle(recipe_path: Path, data: Path | None, output: Path) -> dict[str
         training, validation, test = (extract(recipe, frontend, dataset) for dataset in datasets.values())
         require_accepted(training.reasons, "training")
         require_accepted(validation.reasons, "validation")
-        require_every_class(recipe, training)
 
-        fitted = fit(recipe, network, training, validation)
-        calibration = np.random.default_rng(recipe.seed).permutation(training.accepted)[:CALIBRATION_RECORDS]
-        tflite = export_int8(fitted.network, training.images[calibration])
-        graph = read_tflite(tflite)
-        monitor = Monitor(recipe, frontend, graph, recipe.decision.design(recipe.classes, graph.outputs[0].scale))
-
-        verdicts = {
-            "float": winners(recipe, predict(recipe, fitted.network, test.images)),
-            "baseline": baseline_verdicts(recipe, training, test),
-        }
+        learn = learn_anomalies if recipe.finds_anomalies else _learn_classes
+        tflite, decision, found = learn(recipe, frontend, network, datasets, (training, validation, test))
+        monitor = Monitor(recipe, frontend, read_tflite(tflite), decision)
         metrics = {
             "data": "captures" if data else "simulated",
             "records": {part: len(dataset) for part, dataset in datasets.items()},
             "training_records_refused": len(training.images) - len(training.accepted),
-            "parameters": sum(parameter.numel() for parameter in fitted.network.parameters()),
+            "parameters": sum(parameter.numel() for parameter in network.parameters()),
             "int8": evaluate_monitor(monitor, datasets["test"]),
-            **{name: score(recipe, test.classes, read, test.reasons) for name, read in verdicts.items()},
-            "best_epoch": fitted.best_epoch,
-            "history": fitted.history,
+            **found,
         }
-        write_bundle(folder, monitor, recipe_file, tflite, choose_vectors(monitor), metrics)
+        write_bundle(folder, monitor, recipe_file, tflite, choose_vectors(monitor, datasets["train"]), metrics)
     return metrics
+
+
+def _learn_classes(
+    recipe: Recipe,
+    frontend: Frontend,
+    network: nn.Module,
+    datasets: Mapping[Part, Dataset],
+    features: Sequence[Features],
+) -> tuple[bytes, Argmax, dict[str, Any]]:
+    """The int8 network, its decision rule, and what the metrics say beside the int8 scores."""
+    assert isinstance(recipe.decision, ArgmaxSettings)
+    training, validation, test = features
+    require_every_class(recipe, training)
+    fitted = fit(recipe, network, training, validation)
+    calibration = np.random.default_rng(recipe.seed).permutation(training.accepted)[:CALIBRATION_RECORDS]
+    tflite = export_int8(fitted.network, training.images[calibration])
+    verdicts = {
+        "float": winners(recipe, predict(recipe, fitted.network, test.images)),
+        "baseline": baseline_verdicts(recipe, training, test),
+    }
+    found = {name: score(recipe, test.classes, read, test.reasons) for name, read in verdicts.items()}
+    decision = recipe.decision.design(recipe.classes, read_tflite(tflite).outputs[0].scale)
+    return tflite, decision, found | {"best_epoch": fitted.best_epoch, "history": fitted.history}

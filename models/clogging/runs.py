@@ -1,6 +1,6 @@
 """Runs of the drive as its sensors log them: a cold start, work under a changing load, and cooling with the fan on."""
 
-from itertools import product
+from itertools import accumulate, product
 from typing import Annotated
 
 import numpy as np
@@ -43,7 +43,8 @@ class Runs(Simulator):
 
     def case(self, index: int, rate_hz: int, seed: int) -> Case:
         ambient_c, fault, level = self._plan()[index]
-        random = np.random.default_rng([seed, index, round(1000 * ambient_c), round(1000 * level)])
+        # A plan of another size is split differently, and so must share no run with this one.
+        random = np.random.default_rng([seed, index, len(self), round(1000 * ambient_c)])
         seconds = np.arange(sum(self.phases_s) * rate_hz) / rate_hz
         swing = np.sin(2 * np.pi * (seconds / random.uniform(3600, 10_800) + random.random()))
         ambient = ambient_c + self.ambient_swing_k * random.random() * swing
@@ -53,6 +54,8 @@ class Runs(Simulator):
         return Case(
             (np.rint(read / self.resolution_k) * self.resolution_k).astype(np.float32),
             {"cooling": "clogged" if fault else "healthy"},
+            conditions={"ambient": f"{ambient_c:g}"} | ({"fault": fault, "level": f"{100 * level:g}"} if fault else {}),
+            phases=dict(zip(PHASES, accumulate(self.phases_s, initial=0), strict=False)),
         )
 
     def _plan(self) -> list[tuple[float, Fault | None, float]]:

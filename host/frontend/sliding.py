@@ -1,0 +1,79 @@
+"""A sliding window, for slow signals: samples are summed into rows, and each new row ends a record."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
+
+from drivewatch.host.frontend.sensor import Sensor
+from drivewatch.host.frontend.stage import Acquisition, AcquisitionSettings, Integers, Record, Signal
+from drivewatch.host.status import Reason
+
+
+@dataclass(frozen=True)
+class Sliding(Acquisition):
+    """The window starts afresh after a gap, and after a row with a clipped sample."""
+
+    kind: ClassVar[str] = "sliding"
+    marks_gaps: ClassVar[bool] = True
+    rows: int
+    row_samples: int
+    lowest: int
+    highest: int
+    """A count below `lowest` or above this is clipped."""
+
+    @property
+    def record_samples(self) -> int:
+        return self.rows * self.row_samples
+
+    def records(self, counts: NDArray[np.int16], marks: Integers, periods: int | None = None) -> Iterator[Record]:
+        for start, stop in pairwise(np.unique([0, *marks[marks < len(counts)], len(counts)]).tolist()):
+            latest = Record(None, Reason.CLIPPED, start)
+            for latest in self._unbroken(counts[start:stop], start):
+                yield latest
+            if stop < len(counts) and (latest.reason, latest.end) != (Reason.CLIPPED, stop):
+                yield Record(None, Reason.GAP, stop)
+
+    def _unbroken(self, counts: NDArray[np.int16], start: int) -> Iterator[Record]:
+        rows = len(counts) // self.row_samples
+        blocks = counts[: rows * self.row_samples].reshape(rows, self.row_samples, counts.shape[1])
+        clipped = np.count_nonzero((blocks < self.lowest) | (blocks > self.highest), axis=(1, 2))
+        sums = np.pad(blocks.sum(axis=1, dtype=np.int16), ((self.rows, 0), (0, 0)))
+        windows = sliding_window_view(sums, self.rows, axis=0)[1:].transpose(0, 2, 1)
+        stuck = (np.ptp(windows.astype(np.int32), axis=1) <= self.min_span).any(axis=1)
+        filled = 0
+        for row in range(rows):
+            end, filled = start + (row + 1) * self.row_samples, 0 if clipped[row] else filled + 1
+            if clipped[row]:
+                yield Record(None, Reason.CLIPPED, end)
+            elif filled >= self.rows:
+                yield Record(windows[row], Reason.STUCK if stuck[row] else Reason.NONE, end)
+
+
+class SlidingSettings(AcquisitionSettings):
+    kind: Literal["sliding"]
+    rows: Annotated[int, Field(ge=4, le=255)]
+    row_samples: Annotated[PositiveInt, Field(le=255)] = 1
+    plausible: tuple[float, float] | None = None
+    """The least and most that a sound sensor can read. An open or shorted one reads beyond them."""
+
+    def output(self, sensor: Sensor) -> Signal:
+        if self.row_samples << sensor.adc_bits > 1 << 16:
+            raise ValueError(
+                f"a sum of {self.row_samples} samples of {sensor.adc_bits} bits does not fit 16 bits; "
+                "lower row_samples or sensor.adc_bits"
+            )
+        if self.plausible and self.plausible[0] >= self.plausible[1]:
+            raise ValueError("plausible must give the lower limit first")
+        return Signal((self.rows, len(sensor.channels)), np.int16, sensor.rate_hz / self.row_samples)
+
+    def design(self, sensor: Sensor) -> Sliding:
+        limits = np.array(self.plausible or (-sensor.full_scale, sensor.full_scale), float)
+        lowest, highest = sensor.digitize(limits).clip(-sensor.max_count, sensor.max_count - 1).tolist()
+        min_span = round(sensor.min_span * sensor.counts_per_unit * self.row_samples)
+        return Sliding(sensor.max_count, min_span, self.rows, self.row_samples, lowest, highest)

@@ -1,0 +1,122 @@
+"""From healthy records to a critic and its alarm, with the float and baseline scores to set beside them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.importers.tflite import read_tflite
+from drivewatch.host.alarm import AT_BOUND, Alarm, AlarmSettings
+from drivewatch.host.dataset import Dataset
+from drivewatch.host.decision import Verdicts
+from drivewatch.host.evaluation import by_recording, score_dataset
+from drivewatch.host.frontend.chain import Frontend
+from drivewatch.host.frontend.to_int8 import INPUT_SCALE, INPUT_ZERO_POINT, ToInt8
+from drivewatch.host.manifest import Part
+from drivewatch.host.monitor import Monitor
+from drivewatch.host.recipe import Recipe
+from drivewatch.host.training.adversarial import Contest, interpolated, train_critic
+from drivewatch.host.training.export import CALIBRATION_RECORDS, export_int8
+from drivewatch.host.training.features import Features
+from drivewatch.host.training.fit import to_float
+
+RECORDS_A_VALUE = 4
+"""Fewer training records than this, for each value in one, do not show how the values vary together."""
+HALVINGS = 16
+
+
+def learn_anomalies(
+    recipe: Recipe,
+    frontend: Frontend,
+    network: nn.Module,
+    datasets: Mapping[Part, Dataset],
+    features: Sequence[Features],
+) -> tuple[bytes, Alarm, dict[str, Any]]:
+    """The int8 critic, its alarm, and what the metrics say beside the int8 scores."""
+    settings, (training, validation, test) = recipe.decision, features
+    assert isinstance(settings, AlarmSettings)
+    won = contest(recipe, frontend, datasets["train"], training, validation)
+    # The ends of the score's range are rare, so half of the records are those that reach furthest.
+    order = won.bounds.obas(_scores(won.critic, won.calibration)).argsort()
+    chosen = np.concatenate(
+        [order[:: math.ceil(2 * len(order) / CALIBRATION_RECORDS)], order[-CALIBRATION_RECORDS // 2 :]]
+    )
+    tflite = export_int8(won.rounded, (won.calibration[chosen] / INPUT_SCALE + INPUT_ZERO_POINT).round().char().numpy())
+    (output,) = (graph := read_tflite(tflite)).outputs
+    alarm = settings.design(won.bounds, output.scale, output.zero_point)
+
+    dataset, logits = datasets["test"], Monitor(recipe, frontend, graph, alarm).logits(test.images)
+    int8 = by_recording(dataset, alarm.decide, logits, test.reasons)
+    real = by_recording(
+        dataset, settings.decide, won.bounds.obas(_scores(won.critic, to_float(test.images))), test.reasons
+    )
+    verdicts = {
+        "float": real,
+        "baseline": _limits(recipe, settings, dataset, training, test, int8),
+        "undebounced": ((alarm.obas(logits)[:, None] > AT_BOUND).astype(np.int64), test.reasons),
+    }
+    found = {name: score_dataset(recipe, dataset, each) for name, each in verdicts.items()}
+    return tflite, alarm, found | {"alarms_agree": float(np.mean(int8[0] == real[0]))} | won.report
+
+
+def contest(recipe: Recipe, frontend: Frontend, dataset: Dataset, training: Features, validation: Features) -> Contest:
+    settings, shape, to_int8 = recipe.adversarial, recipe.network_input.shape, frontend.stages[-1]
+    assert isinstance(recipe.decision, AlarmSettings) and isinstance(to_int8, ToInt8)
+    if len(training.accepted) < (least := RECORDS_A_VALUE * math.prod(shape)):
+        raise InputError(f"{len(training.accepted)} healthy training records are too few; {recipe.name} needs {least}")
+    torch.manual_seed(recipe.seed)
+    records, held_out = (to_float(part.images[part.accepted]) for part in (training, validation))
+    if settings.interpolate:
+        records = interpolated(records, _condition(dataset, settings.interpolate)[training.accepted])
+    patterns = np.array(settings.disturbances or np.vstack([np.ones(shape[-1]), np.eye(shape[-1])]))
+    offsets = torch.tensor(np.array([pattern * to_int8.multipliers for pattern in patterns]), dtype=torch.float32)
+    create = partial(recipe.network.create, nn.Module, shape, recipe.classes)
+    return train_critic(settings, recipe.decision, create, records, held_out, offsets)
+
+
+def _condition(dataset: Dataset, name: str) -> NDArray[np.float64]:
+    """For each record."""
+    try:
+        values = [float(origin.conditions[name]) for origin in dataset.origins]
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"adversarial.interpolate needs a number for {name!r} with every training recording: "
+            "give it as a column of labels.csv or in a rule's conditions, or leave interpolate out"
+        ) from error
+    return np.repeat(values, [len(origin.ends_s) for origin in dataset.origins])
+
+
+@torch.no_grad()
+def _scores(critic: nn.Module, records: Tensor) -> NDArray[np.float32]:
+    return critic(records).numpy()[:, 0]
+
+
+def _limits(
+    recipe: Recipe, settings: AlarmSettings, dataset: Dataset, training: Features, test: Features, rival: Verdicts
+) -> Verdicts:
+    """A limit on each value, behind the same debounce.
+
+    The limits are drawn in together, in the baseline's favour, until it would alarm on more healthy test records than
+    its rival does. Without healthy test records they stay where training puts them.
+    """
+    columns = []
+    for known, unknown in zip(training.baseline[training.accepted].T, test.baseline.T, strict=True):
+        bounds = settings.bounds(known)
+        sides = {"up": np.maximum(unknown, bounds.centre), "down": np.minimum(unknown, bounds.centre), "both": unknown}
+        columns.append(bounds.obas(sides[recipe.baseline.direction]))
+    obas, healthy = np.max(columns, axis=0), test.classes[:, 0] == 0
+
+    def verdicts(limit: float) -> Verdicts:
+        return by_recording(dataset, settings.decide, obas / limit, test.reasons)
+
+    low, high = 0.0, max(float(obas[healthy].max()), 1e-9) if healthy.any() else 1.0
+    for _ in range(HALVINGS * healthy.any()):
+        middle = (low + high) / 2
+        low, high = (middle, high) if verdicts(middle)[0][healthy].sum() > rival[0][healthy].sum() else (low, middle)
+    return verdicts(high)
