@@ -1,0 +1,124 @@
+"""Whole int8 monitors on fresh simulated units, under noise and drift."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from drivewatch.host.dataset import Dataset, drawn_records
+from drivewatch.host.evaluation import judge_all
+from drivewatch.host.frontend.stage import ESTIMATES, Integers, Record
+from drivewatch.host.monitor import Monitor, Stream
+from drivewatch.host.progress import progress
+from drivewatch.host.simulator import Case, LongAverage
+from drivewatch.host.status import Reason
+from drivewatch.models.igbt_cwt.inverter import STATES, Drift, Inverter
+
+NOISE_V = 1.1
+REFERENCE_SECONDS = 900
+NEW_OHM = STATES[0][1]
+
+
+class _Units(Inverter):
+    rise_ohm: float = 0
+
+    def switches(self, index: int, random: np.random.Generator) -> tuple[dict[str, str], list[float]]:
+        labels, ron_ohm = super().switches(index, random)
+        if self.rise_ohm:
+            ron_ohm[index % len(ron_ohm)] = NEW_OHM + self.rise_ohm
+        return labels, ron_ohm
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The same units, at each noise and averaging time with noise of its own."""
+
+    monitors: tuple[str, ...]
+    """They must share their sensor and acquisition."""
+    units: int
+    drift: float
+    """The multiple of the stated drift of bus, load, gain and offset. With 0, L, C and the resistances are exact."""
+    seconds: tuple[float, ...]
+    noises_v: tuple[float, ...] = (NOISE_V,)
+    rise_ohm: float = 0
+    """One switch of each unit has risen by this, so that any verdict is wrong."""
+    summed: bool = False
+    """Every sample is made, digitized and summed. Otherwise each mean is drawn from its distribution."""
+
+    def rows(self, monitors: Sequence[Monitor]) -> Iterator[dict[str, Any]]:
+        # Each trial has units of its own, from a seed beyond those that a recipe may have.
+        seed, times = (1 << 32) + zlib.crc32(repr(self).encode()), self.drift
+        drift = Drift(bus=0.02 * times, load=0.05 * times, filter=0.02, gain=0.005 * times, offset_v=0.5 * times)
+        units = _Units(
+            units=self.units, rise_ohm=self.rise_ohm, drift=drift if times else None, off_grid_ohm=5e-5 if times else 0
+        )
+        ron_ohm = np.array([units.switches(at, np.random.default_rng([seed, at]))[1] for at in range(self.units)])
+        for (noise_v, seconds), dataset in self._datasets(monitors[0], units, seed).items():
+            for name, monitor in zip(self.monitors, monitors, strict=True):
+                setting = {"monitor": name, "drift": times, "noise_v": noise_v, "seconds": seconds}
+                yield setting | {"rise_ohm": self.rise_ohm} | _outcome(monitor, dataset, 1e6 * (ron_ohm - NEW_OHM))
+
+    def _datasets(self, monitor: Monitor, units: Inverter, seed: int) -> dict[tuple[float, float], Dataset]:
+        recipe, random = monitor.recipe, np.random.default_rng(seed)
+        rows: dict[tuple[float, float], list[Any]] = {key: [] for key in product(self.noises_v, self.seconds)}
+        for index in progress(range(self.units), "Simulating"):
+            for key, case in zip(rows, [units.case(index, recipe.sensor.rate_hz, seed)] * len(rows), strict=True):
+                long = LongAverage(*key, REFERENCE_SECONDS, int(random.integers(1 << 62)))
+                record, reference = drawn_records(recipe, replace(case, long_average=long))
+                if self.summed:
+                    record = summed_record(monitor, case, long)
+                rows[key].append((record.values, reference, np.uint8(record.reason), recipe.class_indices(case.labels)))
+        return {key: Dataset(*map(np.array, zip(*drawn, strict=True))) for key, drawn in rows.items()}
+
+
+def summed_record(monitor: Monitor, case: Case, long: LongAverage) -> Record:
+    sensor, acquisition, random = monitor.recipe.sensor, monitor.frontend.acquisition, np.random.default_rng(long.seed)
+    cycles, shape = round(long.seconds * sensor.rate_hz / len(case.samples)), case.samples.T.shape
+    noisy = (case.samples.T + long.noise * random.standard_normal(shape, np.float32) for _ in range(cycles))
+    counts = np.hstack([sensor.digitize(cycle) for cycle in noisy]).T
+    marks = acquisition.marks(len(counts))
+    return Stream(counts, marks, len(marks)).first_record(acquisition)
+
+
+def _outcome(monitor: Monitor, dataset: Dataset, changes: Integers) -> dict[str, Any]:
+    """A refusal counts as wrong in `accuracy`; `unguarded` is the network's accuracy with every refusal ignored."""
+    verdicts, reasons = judge_all(monitor, dataset)
+    answered, right, mild = reasons == Reason.NONE, verdicts == dataset.classes, dataset.classes == 1
+    estimating = replace(monitor.frontend, stages=monitor.frontend.stages[:2])
+    estimates = np.vstack([given[ESTIMATES] for given, _ in dataset.through(estimating, monitor.recipe, "Estimating")])
+    errors, sigmas = estimates[:, : changes.shape[1]] - changes, estimates[:, changes.shape[1] :]
+    return {
+        "units": len(dataset),
+        "accuracy": float(np.sum(right[answered]) / right.size),
+        "unguarded": float(np.mean(right)),
+        "answered": int(answered.sum()),
+        "wrong": int(np.sum(~right[answered])),
+        "mild_as_healthy": float(np.sum((mild & (verdicts == 0))[answered]) / mild.sum()),
+        "refused": dict(Counter(Reason(reason).name.lower() for reason in reasons if reason)),
+        "error_rms": float(np.sqrt(np.mean(errors**2))),
+        "sigma": float(sigmas.mean()),
+    }
+
+
+IGBT, CWT, CWT_224, NOISE, SLOW = "igbt", "igbt-cwt", "igbt-cwt-224", "igbt-noise", "igbt-96khz"
+TRIALS = {
+    "headline": Trial((IGBT,), 4000, 1, (30,)),
+    "paper-noise": Trial((NOISE,), 4000, 0, (0.1,)),
+    "time-noise": Trial((IGBT, CWT), 400, 0, (0.1, 1, 3, 10, 15, 20, 30, 100, 300)),
+    "time-drift": Trial((IGBT,), 1000, 1, (1, 3, 10, 15, 20, 25, 30, 60, 300)),
+    "time-drift-cwt": Trial((CWT,), 500, 1, (3, 10, 20, 30, 60, 300)),
+    "time-drift-224": Trial((CWT_224,), 200, 1, (30, 300)),
+    "noise-levels": Trial((IGBT,), 300, 1, (30, 120, 900), (0.55, 1.1, 1.65, 2.2, 4.4, 6.6, 11)),
+    "drift-2": Trial((IGBT, CWT, CWT_224), 300, 2, (30, 300)),
+    "drift-3": Trial((IGBT, CWT, CWT_224), 300, 3, (30, 300)),
+    "drift-5": Trial((IGBT, CWT, CWT_224), 1000, 5, (30,)),
+    "risen-small": Trial((IGBT, CWT), 600, 1, (30,), rise_ohm=0.35e-3),
+    "risen-large": Trial((IGBT, CWT), 300, 1, (30,), rise_ohm=0.77e-3),
+    "slow-adc": Trial((SLOW,), 1000, 1, (30, 100, 150, 200, 260, 320, 600)),
+    "summed": Trial((IGBT, CWT), 30, 1, (30,), summed=True),
+    "summed-slow-adc": Trial((SLOW,), 10, 1, (320,), summed=True),
+}
