@@ -19,7 +19,12 @@ from drivewatch.hil.toolchain import Toolchain
 ELF, OBJECTS, LIBRARY = "firmware.elf", "objects", "library"
 _APP = FIRMWARE / "app"
 # The runtime gets no builtins: one inside memcpy would call memcpy.
-_FLAGS = {"application": ["-Os", "-fbuiltin", f"-I{_APP}"], "runtime": []}
+# The front end says which loops are worth unrolling. Clang would unroll all, for kilobytes.
+_FLAGS = {
+    "application": ["-Os", "-fbuiltin", f"-I{_APP}"],
+    "runtime": ["-fno-unroll-loops"],
+    "front_end": ["-fbuiltin", "-fno-unroll-loops"],
+}
 
 
 @dataclass(frozen=True)

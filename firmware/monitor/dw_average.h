@@ -10,6 +10,7 @@ typedef struct {
     uint32_t bins, channels, cycle_periods;
     uint32_t period_samples;     /* used after each mark */
     uint32_t max_period_samples; /* one more, where a period is not a whole number of samples */
+    const uint32_t *quarter_samples;
     int32_t max_count;
     uint32_t fraction_bits;
     const dw_steadiness *steadiness; /* NULL if it is not checked */
@@ -24,8 +25,8 @@ typedef struct {
 
 DW_INLINE void dw_average_clear(const dw_average *average, dw_averaging *now, dw_totals totals)
 {
-    now->started = now->clipped = false;
-    now->period = 0;
+    now->clipped = false;
+    now->period = now->quarter_left = 0;
     memset(totals.lows, 0, average->bins * average->channels * sizeof *totals.lows);
     memset(totals.carries, 0, average->bins * average->channels * sizeof *totals.carries);
     if (average->steadiness)
@@ -43,12 +44,22 @@ DW_INLINE uint32_t dw_next_bin_samples(const dw_average *average, uint32_t *spil
     return average->period_samples / average->bins + 1;
 }
 
+/* Non-zero if a count is clipped. With SIMD, `counts` may also be two halfwords. */
+DW_INLINE uint32_t dw_excess(const dw_average *average, int32_t counts)
+{
+    /* Raised by max_count, a sound count is an unsigned number below 2 * max_count. */
+#if DW_SIMD
+    const uint32_t raise = (uint32_t)average->max_count * 0x10001u;
+    return __uqsub16(__uadd16((uint32_t)counts, raise), 2 * raise - 0x10001u);
+#else
+    return (uint32_t)(counts + average->max_count) >= 2 * (uint32_t)average->max_count;
+#endif
+}
+
 #if DW_SIMD
 /* Two samples are one word for each channel. Returns non-zero if any count is clipped. */
 DW_INLINE uint32_t dw_add_two_samples(const dw_average *average, int32_t *sums, const int16_t **samples)
 {
-    /* Raised by max_count, a sound count is an unsigned halfword below 2 * max_count. */
-    const uint32_t raise = (uint32_t)average->max_count * 0x10001u, ceiling = 2 * raise - 0x10001u;
     uint32_t excess = 0;
     dw_pair pairs[DW_MAX_CHANNELS];
     DW_UNROLL
@@ -59,7 +70,7 @@ DW_INLINE uint32_t dw_add_two_samples(const dw_average *average, int32_t *sums, 
         int32_t *lower = &sums[2 * word % average->channels], *upper = &sums[(2 * word + 1) % average->channels];
         *lower += (int16_t)pairs[word];
         *upper += pairs[word] >> 16;
-        excess |= __uqsub16(__uadd16((uint32_t)pairs[word], raise), ceiling);
+        excess |= dw_excess(average, pairs[word]);
     }
     return excess;
 }
@@ -68,60 +79,106 @@ DW_INLINE uint32_t dw_add_two_samples(const dw_average *average, int32_t *sums, 
 /* Returns non-zero if any count is clipped. */
 DW_INLINE uint32_t dw_add_sample(const dw_average *average, int32_t *sums, const int16_t **samples)
 {
-    uint32_t beyond = 0;
+    uint32_t excess = 0;
     DW_UNROLL
     for (uint32_t channel = 0; channel < average->channels; channel++) {
         const int32_t count = *(*samples)++;
         sums[channel] += count;
-        /* The top bit is set if the count is at or beyond either end. */
-        beyond |= (uint32_t)(average->max_count - 1 - (count ^ count >> 31));
+        excess |= dw_excess(average, count);
     }
-    return beyond >> 31;
+    return excess;
 }
 
-/* Adds `count` samples to one bin. Returns non-zero if any count is clipped. */
-DW_INLINE uint32_t dw_add_to_bin(const dw_average *average, dw_totals totals, uint32_t bin, const int16_t **samples,
-                                 uint32_t count)
+/* Adds up the samples before `end`. Returns non-zero if any count is clipped. */
+DW_INLINE uint32_t dw_add_samples(const dw_average *average, int32_t *sums, const int16_t *samples, const int16_t *end)
 {
-    const int16_t *end = *samples + count * average->channels;
-    int32_t sums[DW_MAX_CHANNELS] = {0};
-    uint32_t clipped = 0;
+    uint32_t excess = 0;
 #if DW_SIMD
-    if (count % 2)
-        clipped = dw_add_sample(average, sums, samples);
-    while (*samples != end)
-        clipped |= dw_add_two_samples(average, sums, samples);
+    /* An unaligned word takes a cycle more. */
+    if (average->channels % 2 && (uintptr_t)samples % 4)
+        excess = dw_add_sample(average, sums, &samples);
+    for (const int16_t *last = end - average->channels; samples < last;)
+        excess |= dw_add_two_samples(average, sums, &samples);
+    if (samples != end)
+        excess |= dw_add_sample(average, sums, &samples);
 #else
-    while (*samples != end)
-        clipped |= dw_add_sample(average, sums, samples);
+    while (samples != end)
+        excess |= dw_add_sample(average, sums, &samples);
 #endif
-    int32_t *lows = totals.lows + bin * average->channels;
+    return excess;
+}
+
+/* Adds sums of samples to the bin at `lows`, and to the quarter. */
+DW_INLINE void dw_add_to_bin(const dw_average *average, dw_totals totals, int32_t *lows, const int32_t *sums)
+{
     DW_UNROLL
     for (uint32_t channel = 0; channel < average->channels; channel++) {
         if (__builtin_expect(__builtin_add_overflow(lows[channel], sums[channel], &lows[channel]), 0)) {
-            DW_CARRY *carry = &totals.carries[bin * average->channels + channel];
+            DW_CARRY *carry = &totals.carries[&lows[channel] - totals.lows];
             *carry = (DW_CARRY)(*carry + (sums[channel] < 0 ? -1 : 1));
         }
-        if (average->steadiness)
-            totals.steadiness->quarters[(4 * bin + 3) / average->bins][channel] += sums[channel];
     }
-    return clipped;
+    DW_UNROLL
+    for (uint32_t channel = 0; channel < average->channels; channel++)
+        if (average->steadiness)
+            totals.steadiness->quarter[channel] += sums[channel];
 }
 
+/* For at least one sample, all in the same quarter. */
 DW_INLINE void dw_add_to_bins(const dw_average *average, dw_averaging *now, dw_totals totals, const int16_t *samples,
-                              uint32_t count)
+                              const int16_t *end)
 {
-    uint32_t bin = now->bin, left = now->bin_left;
-    for (;; bin++) {
-        if (dw_add_to_bin(average, totals, bin, &samples, dw_least(count, left)))
+    int32_t *lows = totals.lows + now->bin_start;
+    uint32_t left = now->bin_left;
+    do {
+        const uint32_t run = dw_least(left, (uint32_t)(end - samples));
+        int32_t sums[DW_MAX_CHANNELS] = {0};
+        left -= run;
+        if (__builtin_expect(dw_add_samples(average, sums, samples, samples + run), 0))
             now->clipped = true;
-        if (count <= left)
-            break;
-        count -= left;
-        left = dw_next_bin_samples(average, &now->spill);
+        samples += run;
+        dw_add_to_bin(average, totals, lows, sums);
+        if (left == 0) {
+            lows += average->channels;
+            left = dw_next_bin_samples(average, &now->spill) * average->channels;
+        }
+    } while (samples != end);
+    now->bin_start = (uint32_t)(lows - totals.lows);
+    now->bin_left = left;
+}
+
+/* The short way, for a single sample without a mark. False if it does not lie before the end of a quarter. */
+DW_INLINE bool dw_average_push_one(const dw_average *average, dw_averaging *now, dw_totals totals,
+                                   const int16_t *sample)
+{
+    int32_t sums[DW_MAX_CHANNELS] = {0};
+    if (now->quarter_left < 2)
+        return false;
+    now->quarter_left--;
+    if (__builtin_expect(dw_add_sample(average, sums, &sample), 0))
+        now->clipped = true;
+    dw_add_to_bin(average, totals, totals.lows + now->bin_start, sums);
+    now->bin_left -= average->channels;
+    if (now->bin_left == 0) {
+        now->bin_start += average->channels;
+        now->bin_left = dw_next_bin_samples(average, &now->spill) * average->channels;
     }
-    now->bin = bin;
-    now->bin_left = left - count;
+    return true;
+}
+
+/* After the last sample of a quarter of the period. True if that completes the record. */
+DW_RARE bool dw_end_quarter(const dw_average *average, dw_averaging *now, dw_steadiness_state *steadiness)
+{
+    if (average->steadiness)
+        dw_steadiness_end_quarter(average->steadiness, steadiness, now->quarter);
+    if (++now->quarter < 4) {
+        now->quarter_left = average->quarter_samples[now->quarter];
+        return false;
+    }
+    now->spare = average->max_period_samples - average->period_samples;
+    if (++now->period % average->cycle_periods == 0 && average->steadiness)
+        dw_steadiness_end_cycle(average->steadiness, steadiness);
+    return now->period == now->periods;
 }
 
 /* Takes samples up to the one that completes or abandons the record, and returns how many. */
@@ -129,34 +186,34 @@ DW_INLINE uint32_t dw_average_push(const dw_average *average, dw_intake *intake,
                                    const int16_t *samples, uint32_t count, bool starts_period)
 {
     if (starts_period) {
-        if (now->started && now->sample < average->period_samples) {
+        if (now->quarter_left) {
             dw_intake_close(intake, DW_REASON_LOST_SYNC);
             return 1;
         }
-        now->started = true;
-        now->sample = now->bin = now->spill = 0;
-        now->bin_left = dw_next_bin_samples(average, &now->spill);
-    } else if (!now->started) {
-        return count;
+        now->quarter = now->bin_start = now->spill = 0;
+        now->quarter_left = average->quarter_samples[0];
+        now->bin_left = dw_next_bin_samples(average, &now->spill) * average->channels;
     }
-    const uint32_t before = now->sample, room = average->max_period_samples - before;
-    if (before < average->period_samples) {
-        const uint32_t used = dw_least(count, average->period_samples - before);
-        dw_add_to_bins(average, now, totals, samples, used);
-        if (before + used == average->period_samples) {
-            if (++now->period % average->cycle_periods == 0 && average->steadiness)
-                dw_steadiness_end_cycle(average->steadiness, totals.steadiness);
-            if (now->period == now->periods) {
-                dw_intake_close(intake, DW_REASON_NONE);
-                return used;
-            }
+    uint32_t taken = 0;
+    while (now->quarter_left) {
+        const uint32_t run = dw_least(count - taken, now->quarter_left);
+        const int16_t *start = samples + taken * average->channels;
+        dw_add_to_bins(average, now, totals, start, start + run * average->channels);
+        taken += run;
+        now->quarter_left -= run;
+        if (!now->quarter_left && dw_end_quarter(average, now, totals.steadiness)) {
+            dw_intake_close(intake, DW_REASON_NONE);
+            return taken;
         }
+        if (taken == count)
+            return count;
     }
-    if (count > room) {
+    /* These samples lie before the record's first mark, or between a period and the next mark. */
+    if (now->period && count - taken > now->spare) {
         dw_intake_close(intake, DW_REASON_LOST_SYNC);
-        return room + 1;
+        return taken + now->spare + 1;
     }
-    now->sample = before + count;
+    now->spare -= count - taken;
     return count;
 }
 

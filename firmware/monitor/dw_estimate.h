@@ -121,8 +121,8 @@ DW_INLINE void dw_estimate_gauge(const dw_estimate *stage, uint32_t channel, con
 }
 
 /* Fits one channel, whose harmonics in `rows` give way to those of the fit. */
-DW_INLINE void dw_estimate_fit(const dw_estimate *stage, uint32_t channel, int32_t *rows, const int32_t *new_rows,
-                               dw_fit *fit, int16_t *estimates)
+DW_RARE void dw_estimate_fit(const dw_estimate *stage, uint32_t channel, int32_t *rows, const int32_t *new_rows,
+                             dw_fit *fit, int16_t *estimates)
 {
     const uint32_t stride = stage->channels;
     const int32_t *basis = stage->basis + channel * stage->components * stage->rows;
@@ -206,7 +206,7 @@ DW_INLINE dw_reason dw_estimate_wiring(const dw_estimate *stage, const dw_fit *f
 }
 
 /* Puts each channel's standard deviation after the heads' estimates, and returns the stage's reason. */
-DW_INLINE dw_reason dw_estimate_weigh(const dw_estimate *stage, const dw_fit *fits, int16_t *estimates)
+DW_RARE dw_reason dw_estimate_weigh(const dw_estimate *stage, const dw_fit *fits, int16_t *estimates)
 {
     bool structured = false, noisy = false, risen = false, may_have_risen = false, beyond = false;
     int64_t gauge = 0, delay = 0;

@@ -12,6 +12,7 @@
 
 #define DW_INLINE static inline __attribute__((always_inline, unused))
 #define DW_OUTLINE static __attribute__((noinline, unused))
+#define DW_RARE DW_OUTLINE __attribute__((cold)) /* compiled for size */
 #define DW_UNROLL _Pragma("GCC unroll 32")
 
 /* C99 has no static assertion. */

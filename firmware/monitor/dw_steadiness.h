@@ -1,5 +1,5 @@
 /* Whether the fundamental's phase held still during an average. The twin of host/frontend/steadiness.py.
- * The monitor's file defines DW_QUARTER_SUM, a type that holds a quarter of a cycle's counts. */
+ * The monitor's file defines DW_QUARTER_SUM, a type that holds a quarter of a period's counts. */
 #ifndef DW_STEADINESS_H
 #define DW_STEADINESS_H
 
@@ -12,6 +12,7 @@ typedef struct {
 
 /* One channel's. A turn is the cross product of a cycle's phasor with the first cycle's. */
 typedef struct {
+    int64_t in_phase, quadrature; /* of the cycle so far */
     int64_t lowest_turn, highest_turn, previous_turn;
     uint64_t travel;
     int32_t first_in_phase, first_quadrature;
@@ -19,23 +20,28 @@ typedef struct {
 
 /* It starts as zeros. */
 typedef struct {
-    DW_QUARTER_SUM quarters[4][DW_MAX_CHANNELS];
+    DW_QUARTER_SUM quarter[DW_MAX_CHANNELS]; /* of the period's quarter so far */
     dw_phase_track tracks[DW_MAX_CHANNELS];
     uint32_t cycles;
     bool weak;
 } dw_steadiness_state;
 
-DW_OUTLINE void dw_steadiness_end_cycle(const dw_steadiness *check, dw_steadiness_state *state)
+DW_INLINE void dw_steadiness_end_quarter(const dw_steadiness *check, dw_steadiness_state *state, uint32_t quarter)
 {
     for (uint32_t channel = 0; channel < check->channels; channel++) {
-        const int64_t outer = (int64_t)state->quarters[0][channel] - state->quarters[2][channel];
-        const int64_t inner = (int64_t)state->quarters[1][channel] - state->quarters[3][channel];
-        const int32_t in_phase = (int32_t)((outer + inner) >> check->phasor_shift);
-        const int32_t quadrature = (int32_t)((outer - inner) >> check->phasor_shift);
-        dw_phase_track *track = &state->tracks[channel];
-        DW_UNROLL
-        for (uint32_t quarter = 0; quarter < 4; quarter++)
-            state->quarters[quarter][channel] = 0;
+        const DW_QUARTER_SUM sum = state->quarter[channel];
+        state->tracks[channel].in_phase += quarter < 2 ? sum : -sum;
+        state->tracks[channel].quadrature += quarter == 0 || quarter == 3 ? sum : -sum;
+        state->quarter[channel] = 0;
+    }
+}
+
+DW_INLINE void dw_steadiness_end_cycle(const dw_steadiness *check, dw_steadiness_state *state)
+{
+    for (dw_phase_track *track = state->tracks; track < state->tracks + check->channels; track++) {
+        const int32_t in_phase = (int32_t)(track->in_phase >> check->phasor_shift);
+        const int32_t quadrature = (int32_t)(track->quadrature >> check->phasor_shift);
+        track->in_phase = track->quadrature = 0;
         state->weak |= dw_size(in_phase) <= check->min_phasor && dw_size(quadrature) <= check->min_phasor;
         if (state->cycles == 0) {
             track->first_in_phase = in_phase;
@@ -52,7 +58,7 @@ DW_OUTLINE void dw_steadiness_end_cycle(const dw_steadiness *check, dw_steadines
     state->cycles++;
 }
 
-DW_INLINE dw_reason dw_steadiness_reason(const dw_steadiness *check, const dw_steadiness_state *state)
+DW_RARE dw_reason dw_steadiness_reason(const dw_steadiness *check, const dw_steadiness_state *state)
 {
     bool slipped = false, unsteady = false;
     for (const dw_phase_track *track = state->tracks; track < state->tracks + check->channels; track++) {

@@ -1,4 +1,5 @@
 import numpy as np
+from numpy.typing import NDArray
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.frontend.average import Average
@@ -14,13 +15,13 @@ def lay_out(plan: Plan, stage: Average, output: Signal) -> None:
     bins, channels = output.shape
     carry, quarter = accumulator_types(stage)
     plan.defines |= {"DW_CARRY": c_type(carry), "DW_QUARTER_SUM": c_type(quarter)}
-    plan.member("dw_averaging averaging", 28)
+    plan.member("dw_averaging averaging", 36)
     plan.latest = plan.buffer("AVERAGE", output.dtype, bins * channels)
     plan.buffer("CARRIES", carry, bins * channels)
     if stage.swing_shift:
         shifts = {"phasor_shift": stage.phasor_shift, "swing_shift": stage.swing_shift}
         plan.settings("steadiness", channels=channels, min_phasor=min(stage.min_phasor, 2**31 - 1), **shifts)
-        plan.structures("STEADINESS", "dw_steadiness_state", channels * (4 * quarter.itemsize + 40) + 8, until=1)
+        plan.structures("STEADINESS", "dw_steadiness_state", 64 * channels + 8, until=1)
     plan.settings(
         "average",
         bins=bins,
@@ -28,6 +29,7 @@ def lay_out(plan: Plan, stage: Average, output: Signal) -> None:
         cycle_periods=stage.cycle_periods,
         period_samples=stage.period_samples,
         max_period_samples=stage.max_period_samples,
+        quarter_samples=_quarter_samples(stage),
         max_count=stage.max_count,
         fraction_bits=stage.fraction_bits,
         steadiness="&steadiness" if stage.swing_shift else 0,
@@ -45,11 +47,14 @@ def accumulator_types(stage: Average) -> tuple[np.dtype, np.dtype]:
     Raises InputError where the count of periods or the dividend of a mean could. The recipe bounds the phase's travel.
     """
     most_sum = MOST_COUNT * int(np.diff(stage.edges).max()) * stage.max_periods
-    quarters = np.diff(stage.edges[np.arange(5) * stage.bins // 4])
-    most_quarter = MOST_COUNT * int(quarters.max()) * stage.cycle_periods
+    most_quarter = MOST_COUNT * int(_quarter_samples(stage).max())
     if stage.max_periods >> 32 or most_sum << stage.fraction_bits >> 62:
         raise InputError(f"an average of {stage.max_periods:,} periods could overflow; lower acquisition.max_seconds")
     return _signed((most_sum + 2**31) >> 32), _signed(most_quarter, np.int32)
+
+
+def _quarter_samples(stage: Average) -> NDArray[np.uint32]:
+    return np.diff(stage.edges[np.arange(5) * stage.bins // 4]).astype(np.uint32)
 
 
 def _signed(most: int, least: type[np.integer] = np.int8) -> np.dtype:

@@ -32,7 +32,9 @@ class Ripple(Physics):
     def drifted(self, rate_hz):
         for gauges in np.random.default_rng(0).uniform(-1, 1, (20, 3, 3)):
             gain, offset, delay = gauges * [[0.02], [0.01], [0.002]]
-            yield Drifted(self.nominal(rate_hz, 1 + gain, offset, delay), (1 + gain) * sum(self.signatures(rate_hz)), gauges)
+            yield Drifted(
+                self.nominal(rate_hz, 1 + gain, offset, delay), (1 + gain) * sum(self.signatures(rate_hz)), gauges
+            )
 
 
 def average(bins, fundamental_hz, periods, **more):
