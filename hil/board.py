@@ -40,6 +40,11 @@ class Board(_Table):
     qemu: tuple[str, ...] = ()
     """The arguments that choose one of QEMU's machines."""
 
+    @property
+    def counts_instructions(self) -> bool:
+        """Renode shows them through the core's cycle counter, and the M0+ has none."""
+        return self.renode is not None and self.core != "cortex-m0plus"
+
 
 def find_board(name: str) -> Board:
     """A shipped board by its name, or any by the path of its .toml file."""

@@ -14,6 +14,7 @@ from drivewatch.hil.stack import StackAnalysis
 
 FORMAT_VERSION = 1
 PARTS = ("front_end", "network", "cmsis_nn", "runtime", "application")
+STEP_LIMIT_CYCLES = 1_000_000
 _GUARDS_BYTES = 2 * 64
 # Registers that the core stacks on an exception, those of the FPU included, and the most padding.
 _EXCEPTION_FRAME_BYTES = 104 + 4
@@ -100,9 +101,24 @@ def print_footprint(footprint: dict[str, Any], board: Board) -> None:
         print(f"Instructions in Renode for one result (not cycles): {footprint['instructions']:,}")
         if push := footprint.get("push_instructions"):
             print(f"  push: {push['total'] / push['samples']:.1f} a sample, for {push['samples']:,} samples")
-        print(
-            "  step: {total:,} in {calls:,} calls, the longest {worst:,}\n".format_map(footprint["step_instructions"])
-        )
+        print("  step: {total:,} in {calls:,} calls, the longest {worst:,}".format_map(footprint["step_instructions"]))
+    if footprint["cycles_modelled"]:
+        print(describe_cycles(footprint["cycles_modelled"]))
+    print()
+
+
+def describe_cycles(cycles: dict[str, dict[str, int]]) -> str:
+    blocks, singles, step = cycles["push"], cycles["push_single"], cycles["step"]
+    lines = [
+        "Modelled Cortex-M4 cycles for one result, without wait states:",
+        f"  push, in blocks of {blocks['block_samples']}: {blocks['total'] / blocks['samples']:.1f} a sample, "
+        f"the longest call {blocks['worst']:,}",
+        f"  push, of single samples: {singles['total'] / singles['calls']:.0f} each, the longest {singles['worst']:,}",
+        "  step: {total:,} in {calls:,} calls, the longest {worst:,}".format_map(step),
+    ]
+    if step["worst"] > STEP_LIMIT_CYCLES:
+        lines.append(f"  That is over {STEP_LIMIT_CYCLES:,}: no step is shorter than a row of the widest layer.")
+    return "\n".join(lines)
 
 
 def _library_stack_bytes(image: Image, stack: StackAnalysis, interrupt_entry: str | None) -> int:

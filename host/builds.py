@@ -21,6 +21,7 @@ from drivewatch.hil import footprint
 from drivewatch.hil.board import Board, qemu_board
 from drivewatch.hil.build import ELF, OBJECTS, Subject, build_firmware, link_firmware
 from drivewatch.hil.cmsis_nn import find_cmsis_nn
+from drivewatch.hil.cycles import CORE, monitor_cycles
 from drivewatch.hil.device import Device
 from drivewatch.hil.image import Image
 from drivewatch.hil.keywords import Bench
@@ -89,6 +90,7 @@ def write_build(
     portable = board.model_copy(update={"driver": Path(board.driver.name)})
     index = Index(format=1, board=portable, identity=subject.identity.hex(), checksums=image.checksums())
     (folder / INDEX).write_text(index.model_dump_json(indent=1) + "\n")
+    modelled = count and isinstance(model, Bundle) and board.core == CORE
     figures = {
         "format": footprint.FORMAT_VERSION,
         "name": options.name,
@@ -97,7 +99,8 @@ def write_build(
         "kernels": options.kernels,
         "compiler": toolchain.version,
         **footprint.measure(image, subject.arena_bytes, subject.interrupt_entry),
-        **(_count(model, image, board) if count and board.renode else {"instructions": None}),
+        **(_count(model, image, board) if count and board.counts_instructions else {"instructions": None}),
+        "cycles_modelled": monitor_cycles(image, counting_stimulus(model)).figures if modelled else None,
         "network": report,
     }
     (folder / FOOTPRINT).write_text(json.dumps(figures, indent=1) + "\n")

@@ -17,7 +17,7 @@ def build(
     stream: Stream = False,
     ram: Ram = None,
     calibrate: Calibrate = None,
-    count: Annotated[bool, Option(help="Count the instructions in Renode.")] = True,
+    count: Annotated[bool, Option(help="Count instructions in Renode, and model a monitor's cycles.")] = True,
     as_json: Json = False,
 ) -> None:
     """Compile and link firmware that `verify` can check, and report its footprint."""

@@ -12,8 +12,10 @@ import pytest
 from drivewatch.codegen.compiler import Options
 from drivewatch.codegen.errors import CheckError
 from drivewatch.codegen.tflite_writer import write_tflite
+from drivewatch.hil.cycles import monitor_cycles
 from drivewatch.hil.image import Image
 from drivewatch.host.bundle import read_bundle
+from drivewatch.host.checks import counting_stimulus
 from drivewatch.host.library import compile_monitor
 from drivewatch.host.resolve import find_bundle, shipped
 from tests.codegen.graphs import Sketch, random_inputs
@@ -61,12 +63,14 @@ def test_a_monitor_equals_python_in_renode(bearing, tmp_path):
     assert 0 < footprint["monitor_flash_bytes"] < footprint["flash_bytes"]
     assert 0 < footprint["monitor_ram_bytes"] < footprint["ram_bytes"]
     assert footprint["instructions"] > footprint["network"]["macs"] / 2
-    assert footprint["step_instructions"]["worst"] < 1_000_000
+    counted, modelled = footprint["step_instructions"], footprint["cycles_modelled"]["step"]
+    assert counted["calls"] == modelled["calls"]
+    assert counted["total"] < modelled["total"] < 1.5 * counted["total"]
 
     np.save(tmp_path / "unlabelled.npy", np.random.default_rng(0).normal(0, 0.2, (7000, 1)))
     plain = drivewatch("verify", bearing, "--data", tmp_path, "--records", 3, "--report", tmp_path / "report")
     assert (plain["mismatches"], plain["failures"]) == (0, [])
-    assert plain["vectors"] == len(read_bundle(find_bundle("bearing")).vectors) + 3
+    assert plain["vectors"] == len(read_bundle(find_bundle("bearing")).vectors) + 5
     assert "unlabelled.npy" in (tmp_path / "report/output.xml").read_text()
 
 
@@ -120,6 +124,16 @@ def test_each_shipped_monitor_fits_and_equals_python_in_qemu(qemu, cmsis_nn, tmp
     assert footprint["ram_bytes"] <= RAM_LIMITS.get(monitor, 128 * 1024)
     assert ("cmsis_nn" in footprint["parts"]) == (kernels == "cmsis-nn")
     assert drivewatch("verify", tmp_path, "--on", "qemu")["mismatches"] == 0
+    cycles = monitor_cycles(Image(tmp_path / "firmware.elf"), counting_stimulus(read_bundle(find_bundle(monitor))))
+    push, step = cycles.figures["push"], cycles.figures["step"]
+    assert step["worst"] <= 1_000_000
+    if monitor.startswith("igbt"):
+        assert push["worst"] <= 20 * push["block_samples"]
+    if (monitor, kernels) == ("igbt-cwt", "tuned"):
+        assert step["total"] < 41_800_000
+    if (monitor, kernels) == ("igbt", "tuned"):
+        assert footprint["monitor_flash_bytes"] <= 32 * 1024
+        assert footprint["monitor_ram_bytes"] <= 24 * 1024
 
 
 def test_a_bare_network_streamed_in_renode(network, tmp_path):

@@ -1,0 +1,199 @@
+"""Modelled Cortex-M4 cycles of a library's calls: an image runs in Unicorn, and timing.py prices what it executes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import capstone
+import unicorn
+from unicorn import arm_const as arm
+from unicorn.unicorn_py3.unicorn import Uc, UcError
+
+from drivewatch.hil.device import FirmwareError, Tally
+from drivewatch.hil.image import Image
+from drivewatch.hil.timing import REFILL_CYCLES, misalignment_cycles, run_cycles
+from drivewatch.hil.vectors import Feed, Stimulus
+
+CORE = "cortex-m4"
+_PAGE = 1 << 12
+_RETURN, _INPUT = 0x8FFF_F000, 0x9000_0000
+_ARGUMENTS = arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R1, arm.UC_ARM_REG_R2
+_CALL_LIMIT_US = 120_000_000
+_SINGLES = 1000
+MISALIGNED = "unaligned accesses"
+
+Profile = Counter[str]
+"""The cycles of one call, by function."""
+
+
+@dataclass(frozen=True)
+class Cycles:
+    """Of each call for one record."""
+
+    blocks: list[Profile]
+    samples: int
+    block_samples: int
+    singles: list[Profile]
+    """Pushes of one sample. They are the record's last, as the one that completes it has the most to do."""
+    steps: list[Profile]
+
+    @property
+    def figures(self) -> dict[str, dict[str, int]]:
+        return {
+            "push": _tally(self.blocks) | {"samples": self.samples, "block_samples": self.block_samples},
+            "push_single": _tally(self.singles),
+            "step": _tally(self.steps),
+        }
+
+
+def monitor_cycles(image: Image, stimulus: Stimulus, *, thorough: bool = False) -> Cycles:
+    """The stimulus's last feed is the record. The test application's own code is free.
+
+    To watch for unaligned accesses is slow. They are charged to pushes and the longest step, or if `thorough` to all.
+    """
+    machine, (*settings, record) = _Machine(image), stimulus.feeds
+    machine.call("subject_begin", stimulus.library)
+    for feed in settings:
+        _feed(machine, feed, range(len(feed.data)), thorough)
+    start, size = machine.ram, len(record.data)
+    blocks, steps = _feed(machine, record, range(size), thorough)
+    machine.ram, middle = start, max(size - _SINGLES * record.sample_bytes, 0)
+    _feed(machine, record, range(middle), thorough=False)
+    singles, _ = _feed(machine, replace(record, chunk_bytes=record.sample_bytes), range(middle, size), thorough=False)
+    return Cycles(blocks, size // record.sample_bytes, record.chunk_bytes // record.sample_bytes, singles, steps)
+
+
+def _tally(calls: list[Profile]) -> dict[str, int]:
+    cycles = [call.total() for call in calls]
+    return asdict(Tally(sum(cycles), len(cycles), max(cycles, default=0)))
+
+
+def _feed(machine: "_Machine", feed: Feed, span: range, thorough: bool) -> tuple[list[Profile], list[Profile]]:
+    """Each push, and each step that did something."""
+    pushes, steps = list[Profile](), list[Profile]()
+    longest, before_longest = 0, b""
+    for push in _pushes(machine, feed, span):
+        pushes.append(push)
+        while True:
+            before = machine.ram
+            stepped, step = machine.measure("subject_step", alignment=thorough)
+            if not stepped:
+                break
+            steps.append(step)
+            if not before_longest or step.total() > steps[longest].total():
+                longest, before_longest = len(steps) - 1, before
+    if steps and not thorough:
+        after, machine.ram = machine.ram, before_longest
+        steps[longest] = machine.measure("subject_step", alignment=True)[1]
+        machine.ram = after
+    return pushes, steps
+
+
+def _pushes(machine: "_Machine", feed: Feed, span: range) -> Iterator[Profile]:
+    """Each block starts a buffer, as one from a DMA channel does. A period's last block, its costliest, is whole."""
+    marks = {mark for mark in feed.marks if mark in span}
+    for start, end in pairwise(sorted({span.start, *marks, span.stop})):
+        while start < end:
+            block = feed.data[start : start + (end - start - 1) % feed.chunk_bytes + 1]
+            machine.load(block)
+            taken, profile = machine.measure("subject_push", _INPUT, len(block), start in marks, alignment=True)
+            if not taken:
+                raise FirmwareError("the monitor takes no samples, and has no step to do")
+            start += taken
+            yield profile
+
+
+class _Machine:
+    """Calls an image's functions, without its start-up code or its devices."""
+
+    def __init__(self, image: Image) -> None:
+        self._image, self._input_bytes, self._watched = image, 0, False
+        self._cpu = Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
+        self._cpu.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M4)
+        self._cpu.mem_map(_RETURN, _PAGE)
+        self._map(in_ram=False)
+        self._ram = self._map(in_ram=True)
+        self._decoder = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
+        self._decoder.detail = True
+        self._price = cache(self._price_block)
+        self._block, self._transitions = (0, 0), Counter[tuple[tuple[int, int], int]]()
+        self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block)
+
+    @property
+    def ram(self) -> bytes:
+        return bytes(self._cpu.mem_read(self._ram.start, len(self._ram)))
+
+    @ram.setter
+    def ram(self, content: bytes) -> None:
+        self._cpu.mem_write(self._ram.start, content)
+
+    def load(self, data: bytes) -> None:
+        if (missing := len(data) - self._input_bytes) > 0:
+            self._cpu.mem_map(_INPUT + self._input_bytes, added := _whole_pages(missing))
+            self._input_bytes += added
+        self._cpu.mem_write(_INPUT, data)
+
+    def call(self, function: str, *arguments: int) -> int:
+        self._block = (0, 0)
+        self._transitions.clear()
+        for register, value in zip(_ARGUMENTS, arguments, strict=False):
+            self._cpu.reg_write(register, int(value))
+        self._cpu.reg_write(arm.UC_ARM_REG_SP, self._image.symbols["system_stack_end"].address)
+        self._cpu.reg_write(arm.UC_ARM_REG_LR, _RETURN | 1)
+        try:
+            self._cpu.emu_start(self._image.symbols[function].address | 1, _RETURN, timeout=_CALL_LIMIT_US)
+        except UcError as error:
+            where = self._image.locate(self._cpu.reg_read(arm.UC_ARM_REG_PC))
+            raise FirmwareError(f"the firmware faulted near {where} while its cycles were modelled: {error}") from error
+        if (pc := self._cpu.reg_read(arm.UC_ARM_REG_PC)) != _RETURN:
+            raise FirmwareError(f"the firmware hangs at {self._image.locate(pc)} while its cycles are modelled")
+        self._transitions[self._block, _RETURN] += 1
+        return self._cpu.reg_read(arm.UC_ARM_REG_R0)
+
+    def measure(self, function: str, *arguments: int, alignment: bool) -> tuple[int, Profile]:
+        profile = Profile()
+
+        def on_access(_cpu: Any, _kind: int, address: int, size: int, *_rest: Any) -> None:
+            if address % size:
+                profile[MISALIGNED] += misalignment_cycles(address, size)
+
+        accesses = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
+        hook = self._cpu.hook_add(accesses, on_access) if alignment else None
+        if alignment and not self._watched:
+            self._cpu.ctl_flush_tb()
+        self._watched = alignment
+        result = self.call(function, *arguments)
+        if hook is not None:
+            self._cpu.hook_del(hook)
+        for ((address, size), following), visits in self._transitions.items():
+            if priced := self._price(address, size):
+                profile[priced[0]] += visits * (priced[1] + REFILL_CYCLES * (following != address + size))
+        return result, profile
+
+    def _on_block(self, _cpu: Any, address: int, size: int, _data: Any) -> None:
+        self._transitions[self._block, address] += 1
+        self._block = address, size
+
+    def _map(self, *, in_ram: bool) -> range:
+        sections = [section for section in self._image.sections if section.in_ram == in_ram]
+        start = min(section.address for section in sections) // _PAGE * _PAGE
+        size = _whole_pages(max(section.address + section.bytes for section in sections) - start)
+        use = unicorn.UC_PROT_WRITE if in_ram else unicorn.UC_PROT_EXEC
+        self._cpu.mem_map(start, size, unicorn.UC_PROT_READ | use)
+        for section in sections:
+            if section.in_flash:
+                self._cpu.mem_write(section.address, self._image.read(section.address, section.bytes))
+        return range(start, start + size)
+
+    def _price_block(self, address: int, size: int) -> tuple[str, int] | None:
+        function = self._image.function_at(address)
+        if function is None or function.section.endswith(".application"):
+            return None
+        return function.name, run_cycles(self._decoder.disasm(self._image.read(address, size), address))
+
+
+def _whole_pages(size: int) -> int:
+    return -(-size // _PAGE) * _PAGE
