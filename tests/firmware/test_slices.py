@@ -1,0 +1,33 @@
+"""Steps stay short at the largest sizes that a recipe allows."""
+
+import numpy as np
+import pytest
+
+from drivewatch.codegen.compiler import Options
+from drivewatch.codegen.cores import CORES
+from drivewatch.hil.board import qemu_board
+from drivewatch.hil.build import build_firmware
+from drivewatch.hil.cycles import monitor_cycles
+from drivewatch.hil.footprint import STEP_LIMIT_CYCLES
+from drivewatch.hil.toolchain import find_toolchain
+from drivewatch.host.checks import monitor_stimulus
+from drivewatch.host.library import compile_monitor
+from tests.firmware import monitors
+from tests.firmware.monitors import FORTESCUE, REFERENCE, average, morlet, window
+
+LARGEST = {
+    "window": (3, 16, window(32768, max_ties=30000, white_lags=1), [FORTESCUE, morlet(2, 6, 1, 3000, omega=20)]),
+    "average": (3, 16, average(8192, 1, 1, max_swing_rad=1e-3), [REFERENCE, FORTESCUE, morlet(2, 6, 1, 3000)]),
+}
+
+
+@pytest.mark.parametrize("front_end", LARGEST)
+def test_no_step_is_over_the_limit(monkeypatch, tmp_path, front_end):
+    monkeypatch.setitem(monitors.FRONT_ENDS, front_end, LARGEST[front_end])
+    bundle, core = monitors.bundle_of(front_end), CORES["cortex-m4"]
+    recipe, subject = bundle.monitor.recipe, compile_monitor(bundle, Options("toy")).subject
+    stream = monitors.sound_stream(recipe, np.random.default_rng(0))
+    image = build_firmware(tmp_path, subject, qemu_board(core), find_toolchain(core))
+    cycles = monitor_cycles(image, monitor_stimulus(bundle.monitor, stream, monitors.reference_of(recipe)))
+    assert any("run_to_int8" in step for step in cycles.steps)
+    assert cycles.figures["step"]["worst"] <= STEP_LIMIT_CYCLES < cycles.figures["step"]["total"] / 4
