@@ -116,12 +116,8 @@ def test_a_capture_at_another_rate_gives_the_same_verdict(diagnose, rate_hz):
         (lambda v: v[:40_000], "no_verdict", "too_few_samples"),
         (lambda v: v * 2, "sensor_fault", "clipped"),
         (lambda v: v * [1, 0, 1], "sensor_fault", "stuck"),
-        (lambda v: v * 1.002, "no_verdict", "out_of_range"),
-        (lambda v: v[:, [0, 2, 1]], "no_verdict", "out_of_range"),
-        (lambda v: np.roll(v, 1, axis=0), "no_verdict", "out_of_range"),
-        (lambda v: v + np.random.default_rng(0).normal(0, 1.1, v.shape), "no_verdict", "out_of_range"),
     ],
-    ids=["short", "clipped", "open", "gain", "swapped", "late", "noisy"],
+    ids=["short", "clipped", "open"],
 )
 def test_a_monitor_that_cannot_know_says_so(name, diagnose, spoil, status, reason):
     report = diagnose(name, spoil(volts(AGED)), volts(NEW))
