@@ -5,7 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from drivewatch.codegen.cores import Core
-from drivewatch.codegen.graph import Binary, Conv, Dense, Graph, Op, Pool, Reduce, Reshape, Softmax, Tensor, Unary
+from drivewatch.codegen.graph import (
+    Binary,
+    Conv,
+    Dense,
+    Graph,
+    Op,
+    Pool,
+    Reduce,
+    Reshape,
+    Softmax,
+    Tensor,
+    Unary,
+    Weighted,
+)
 from drivewatch.codegen.kernels import cmsis
 from drivewatch.codegen.kernels.convolution import convolution
 from drivewatch.codegen.kernels.depthwise import depthwise
@@ -19,11 +32,16 @@ from drivewatch.codegen.kernels.softmax import softmax
 from drivewatch.codegen.layers import SLICE_CYCLES, Buffer, Layer, Network, Window
 from drivewatch.codegen.passes.tables import Table
 
+PLAIN_C_MACS = 100
+"""For so small a network, assembly would cost more flash and stack than its few cycles are worth."""
 ROW_CYCLES = 30
 """What a streamed row costs its caller, besides copying it."""
 
 
 def lower(graph: Graph, core: Core, use_cmsis: bool, stream: bool) -> Network:
+    macs = sum(math.prod(op.output.shape) * op.weights[0].size for op in graph.ops if isinstance(op, Weighted))
+    if 0 < macs <= PLAIN_C_MACS:
+        core = replace(core, dsp=False)
     buffers: dict[Tensor, Buffer] = {}
 
     def buffer(tensor: Tensor) -> Buffer:

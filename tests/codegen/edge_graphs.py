@@ -9,8 +9,11 @@ from tests.codegen.graphs import Sketch
 # Method, input shape, arguments.
 _LAYERS = [
     # A dense tile is 8 channels, its loop 32 inputs, and a stretch of a long sum 480.
-    *(("dense", (1, inputs), {"channels": n}) for inputs, n in [(31, 7), (32, 8), (33, 9), (35, 1), (36, 2), (67, 17)]),
-    *(("dense", (1, n), {"channels": 9, "style": "huge_bias"}) for n in (3, 479, 480, 483, 484, 961, 1445)),
+    *(
+        ("dense", (1, inputs), {"channels": n})
+        for inputs, n in [(31, 7), (32, 8), (33, 9), (131, 1), (68, 2), (67, 17)]
+    ),
+    *(("dense", (1, n), {"channels": 35, "style": "huge_bias"}) for n in (3, 479, 480, 483, 484, 961, 1445)),
     ("dense", (1, 5000), {"channels": 11}),
     ("dense", (1, 700), {"channels": 6, "style": "extreme"}),
     # A convolution's tile is 4 channels by 2 pixels.
