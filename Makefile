@@ -12,14 +12,15 @@ COMPILER_EXTRA := $(if $(shell command -v arm-none-eabi-gcc),,$(VENV)/.has-clang
 .PHONY: firmware hil test models bench clean
 .PRECIOUS: $(VENV)/.has-%
 
-# A monitor that fails does not keep the others from being tried.
+# A monitor too large for the board is passed over. One that fails does not keep the others from being tried.
 firmware: $(VENV)/.has-base $(COMPILER_EXTRA)
 	@status=0; for monitor in $(MONITORS); do \
-	    $(DRIVEWATCH) build $$monitor --board "$(BOARD)" --kernels $(KERNELS) -o "$(OUT)/$$monitor" || status=$$?; \
+	    $(DRIVEWATCH) build $$monitor --board "$(BOARD)" --kernels $(KERNELS) --if-fits -o "$(OUT)/$$monitor" || status=$$?; \
 	done; exit $$status
 
 hil: firmware
 	@status=0; for monitor in $(MONITORS); do \
+	    [ -f "$(OUT)/$$monitor/build.json" ] || { echo "Passed over $$monitor: it does not fit"; continue; }; \
 	    $(DRIVEWATCH) verify "$(OUT)/$$monitor" || status=$$?; \
 	done; exit $$status
 

@@ -17,6 +17,10 @@ class CheckError(DrivewatchError):
     exit_status = 1
 
 
+class FitError(CheckError):
+    """Firmware is too large for its board."""
+
+
 class BudgetError(CheckError):
     """No schedule fits the RAM that was allowed."""
 

@@ -40,6 +40,15 @@ def output_folder(target: Path) -> Iterator[Path]:
             _swap([(staged, target, earlier)])
 
 
+def remove_output(target: Path) -> None:
+    """Take away what `output_folder` put in `target`, and the folder too unless it holds other files."""
+    with output_folder(target):
+        pass
+    (target / MANIFEST).unlink()
+    if not _entries(target):
+        target.rmdir()
+
+
 def _swap(places: list[tuple[Path, Path, Path]]) -> None:
     """For each new, current and old path, move the current to the old and the new to the current; or move nothing."""
     with ExitStack() as undo:

@@ -7,7 +7,7 @@ from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Column, Table
 
-from drivewatch.codegen.errors import CheckError
+from drivewatch.codegen.errors import FitError
 from drivewatch.hil.board import Board
 from drivewatch.hil.image import Image
 from drivewatch.hil.stack import StackAnalysis
@@ -53,7 +53,7 @@ def require_fit(usage: Usage, board: Board) -> None:
         if used > room
     ]
     if excesses:
-        raise CheckError(
+        raise FitError(
             f"the firmware does not fit {board.name}: it needs {' and '.join(excesses)}; "
             "try --stream or --ram, a smaller model or a larger board"
         )

@@ -1,6 +1,5 @@
 """The vectors that `verify` runs: input as the test application takes it, and what Python makes of it."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -17,9 +16,9 @@ from drivewatch.hil.networks import network_stimulus
 from drivewatch.hil.vectors import Feed, Stage, Stimulus, Vector
 from drivewatch.host.bundle import Bundle
 from drivewatch.host.captures.readers import read_capture
-from drivewatch.host.captures.sampling import to_stream
+from drivewatch.host.captures.sampling import to_stream, to_streams, unbroken
 from drivewatch.host.commissioning import pack_reference
-from drivewatch.host.dataset import capture_entries
+from drivewatch.host.dataset import capture_entries, stretches
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.monitor import Monitor, Result, Stream, commission
@@ -69,7 +68,7 @@ def monitor_stimulus(
 
 def monitor_vector(monitor: Monitor, stream: Stream, reference: Integers | None, how: Pushing = Pushing()) -> Vector:
     records = stream.repeated(how.repeats).records(monitor.frontend.acquisition)
-    results = [_WAITING, *(monitor.judge(record, reference) for record in records)]
+    results = [_WAITING, *monitor.follow(records, reference)]
     return Vector(monitor_stimulus(monitor, stream, reference, how), _stages(monitor, results))
 
 
@@ -78,7 +77,7 @@ def commissioning_vector(monitor: Monitor, stream: Stream, how: Pushing = Pushin
     first, *later = stream.repeated(how.repeats).records(monitor.frontend.acquisition)
     results, learned = [_WAITING, monitor.judge(first)], b""
     if first.values is not None and not first.reason:
-        results += [_WAITING, *(monitor.judge(record, first.values) for record in later)]
+        results += [_WAITING, *monitor.follow(later, first.values)]
         learned = _record(monitor, first.values, stream.periods)
     stages = [*_stages(monitor, results), Stage("commissioning record", np.frombuffer(learned, np.uint8))]
     return Vector(monitor_stimulus(monitor, stream, "learn", how), stages)
@@ -107,29 +106,33 @@ def _stages(monitor: Monitor, results: Sequence[Result]) -> list[Stage]:
 def _verdict(monitor: Monitor, result: Result) -> list[int]:
     heads = len(monitor.recipe.heads)
     verdict = [_STATUSES.index(result.status), result.reason, *(result.classes or [_NO_CLASS] * heads)]
+    if monitor.recipe.finds_anomalies:
+        verdict.append(result.obas or 0)
     if result.estimates is not None:
         return [*verdict, True, *result.estimates]
     estimates = "estimate" in monitor.recipe.signals
     return verdict + [0] * (1 + heads + len(monitor.recipe.sensor.channels)) if estimates else verdict
 
 
-def first_result(monitor: Monitor, trace: Mapping[int, bytes]) -> Result:
-    """What the firmware made of its first record."""
-    signals, heads = monitor.recipe.signals, len(monitor.recipe.heads)
+def firmware_result(monitor: Monitor, trace: Mapping[int, bytes]) -> Result:
+    """The result that stands at the trace's end. The stages' values are left out unless it holds a single record."""
+    recipe, signals = monitor.recipe, monitor.recipe.signals
     verdicts = np.frombuffer(trace[len(signals) + 1], np.int16).reshape(-1, len(_verdict(monitor, _WAITING)))
-    (_, reason), classes, estimated, estimates = np.split(verdicts[:2][-1], [2, 2 + heads, 3 + heads])
+    ends = np.cumsum([2, len(recipe.heads), recipe.finds_anomalies, 1])
+    (_, code), classes, obas, estimated, estimates = np.split(verdicts[-1], ends)
     stages = {
-        kind: np.frombuffer(trace[number], signal.dtype, math.prod(signal.shape)).reshape(signal.shape)
+        kind: np.frombuffer(trace[number], signal.dtype).reshape(signal.shape)
         for number, (kind, signal) in enumerate(signals.items())
-        if number in trace
+        if number in trace and len(verdicts) == 2
     }
-    logits = trace.get(len(signals))
+    scored = (reason := Reason(code)) in (Reason.NONE, Reason.UNCERTAIN, Reason.PENDING)
     return Result(
-        Reason(reason),
+        reason,
         stages,
-        np.frombuffer(logits, np.int8, sum(monitor.recipe.classes)) if logits else None,
+        np.frombuffer(trace[len(signals)][-recipe.logits :], np.int8) if scored else None,
         () if reason else tuple(classes.tolist()),
         estimates if estimated.any() else None,
+        int(obas[0]) if scored and len(obas) else None,
     )
 
 
@@ -172,18 +175,20 @@ def _commissioning_vectors(monitor: Monitor, stream: Stream, reference: Integers
 
 
 def capture_vectors(monitor: Monitor, folder: Path, records: int) -> dict[str, Vector]:
-    """The first `records` records of each capture. They need no labels."""
+    """The start of each capture, or of each stretch of its label column, for as long as `records` records last."""
     recipe, acquisition, vectors = monitor.recipe, monitor.frontend.acquisition, {}
     for entry in capture_entries(recipe, folder):
         reference = None
         if entry.reference and recipe.needs_reference:
-            path = folder / entry.reference
-            reference = commission(acquisition, to_stream(read_capture(path), recipe), str(path))
-        stream = to_stream(read_capture(folder / entry.file), recipe)
-        start = int(stream.marks[0]) if len(stream.marks) else 0
-        vectors[entry.file] = monitor_vector(
-            monitor, stream.cut(0, start + records * acquisition.record_samples), reference
-        )
+            when_new = read_capture(folder / entry.reference, recipe.data.layout)
+            reference = commission(acquisition, to_stream(when_new, recipe), str(when_new.path))
+        capture = read_capture(folder / entry.file, recipe.data.layout)
+        for span, value in stretches(recipe, folder, capture):
+            name = entry.file if value is None else f"{entry.file} from sample {span.start + 1}"
+            for stream in unbroken(to_streams(capture, recipe, span=span), recipe)[:1]:
+                start = int(stream.marks[0]) if len(stream.marks) and not acquisition.marks_gaps else 0
+                stream = stream.cut(0, start + records * acquisition.record_samples)
+                vectors[name] = monitor_vector(monitor, stream, reference)
     return vectors
 
 
@@ -208,11 +213,12 @@ def _network_inputs(graph: Graph) -> Iterator[tuple[str, list[NDArray[np.int8]]]
 
 
 def counting_stimulus(model: Bundle | Graph) -> Stimulus:
-    """The first vector's input, on which instructions are counted."""
+    """The first vector's first record or input, on which instructions are counted."""
     if isinstance(model, Graph):
         return network_stimulus(model, next(_network_inputs(model))[1])
     first = next(iter(model.vectors.values()))
-    return monitor_stimulus(model.monitor, first.stream, first.reference)
+    record = first.stream.cut(0, model.monitor.frontend.acquisition.record_samples)
+    return monitor_stimulus(model.monitor, record, first.reference)
 
 
 def example_vectors(graph: Graph, folder: Path, records: int) -> dict[str, Vector]:

@@ -11,18 +11,18 @@ from drivewatch.hil.device import Device
 from drivewatch.hil.renode.target import renode_target
 from drivewatch.hil.toolchain import find_toolchain
 from drivewatch.host.bundle import Bundle
-from drivewatch.host.checks import first_result, monitor_stimulus
+from drivewatch.host.checks import firmware_result, monitor_stimulus
 from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.library import compile_monitor
 from drivewatch.host.monitor import Result, Stream
 
 
 def run_on_renode(bundle: Bundle, stream: Stream, reference: Integers | None) -> Result:
-    """What `Monitor.run` gives for a stream of at most one record, but computed by the default board's firmware."""
+    """What `Monitor.run` gives for the samples that `diagnosis.deciding` picks, from the default board's firmware."""
     board = find_board(DEFAULT_BOARD)
     subject = compile_monitor(bundle, Options(name="monitor", cpu=board.core)).subject
     with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch:
         image = build_firmware(Path(scratch), subject, board, find_toolchain(find_core(board.core)))
         with renode_target(image, board) as target:
             trace = Device(target).run(monitor_stimulus(bundle.monitor, stream, reference))
-    return first_result(bundle.monitor, trace)
+    return firmware_result(bundle.monitor, trace)

@@ -59,7 +59,7 @@ class Stream:
 class Result:
     reason: Reason
     stages: Mapping[str, Integers] = field(default_factory=dict)
-    """Each stage's output by kind, in order, up to and including any stage but `estimate` that refused."""
+    """Each stage's output by kind, in order, up to and including any that refused after making it."""
     logits: NDArray[np.int8] | None = None
     """None if the front end refused the record."""
     classes: tuple[int, ...] = ()
@@ -133,7 +133,7 @@ class Monitor:
                 reasons[at] = reason
                 if ESTIMATES in given and reason in ESTIMATED:
                     estimates[at] = given[ESTIMATES][index]
-                if not (reason and ESTIMATES in given):
+                if not (reason and (stage.checks_first or ESTIMATES in given)):
                     stages[at][stage.kind] = given[stage.kind][index]
             sound, values = sound[refusals == Reason.NONE], given[stage.kind][refusals == Reason.NONE]
         logits = dict(zip(sound.tolist(), self.logits(values), strict=True)) if len(sound) else {}

@@ -52,7 +52,7 @@ _EXPLANATIONS = {
     Reason.UNCERTAIN: "two classes score too nearly the same, or the network and the estimate disagree",
     Reason.NETWORK_FAILED: "a CMSIS-NN function refused a layer",
     Reason.UNSTEADY: "the load stepped, or the timing slipped, in mid-record",
-    Reason.OPEN: "a channel carries only noise, or less than half of another's signal",
+    Reason.OPEN: "a channel carries only noise, under half of another's signal, or a temperature far below ambient",
     Reason.SWAPPED: "channels are swapped, or one is reversed",
     Reason.TOO_NOISY: "the record or its reference is too short for the noise in it; average for longer",
     Reason.OPERATING_POINT: "the operating point, now or in the reference, lies outside the range that was modelled",

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drivewatch.host.dataset import Dataset, simulated
+from drivewatch.host.frontend.ambient import SubtractAmbient
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.estimate import Estimate
@@ -73,6 +74,9 @@ def with_faults(vectors: Mapping[str, Vector], frontend: Frontend) -> dict[str, 
         )
     if isinstance(acquisition, Window) and acquisition.max_ties:
         streams["clipped, by the sensor"] = _flattened(stream)
+    for stage in frontend.stages:
+        if isinstance(stage, SubtractAmbient) and isinstance(acquisition, Sliding):
+            streams |= _beyond_ambient(stream, stage, acquisition)
     faults = {name: Vector(spoilt, sound.reference) for name, spoilt in streams.items()}
     if sound.reference is not None:
         faults["no_reference"] = Vector(stream)
@@ -95,6 +99,17 @@ def _interrupted(streams: list[Stream], acquisition: Sliding) -> dict[str, Strea
         "open for a while": replace(stream, counts=loose),
         "one after another": Stream.joined([*streams, *streams[::-1]]),
     }
+
+
+def _beyond_ambient(stream: Stream, stage: SubtractAmbient, acquisition: Sliding) -> dict[str, Stream]:
+    """Just past each limit, where that is still a plausible reading."""
+    counts, row = stream.counts.astype(int), acquisition.row_samples
+    spoilt = {
+        "operating_point": counts - counts[:, 0].max() + stage.lowest // row - 1,
+        "open": np.column_stack([counts[:, :-1], counts[:, 0] + stage.min_rise // row - 1]),
+    }
+    plausible = (item for item in spoilt.items() if item[1].min() >= acquisition.lowest)
+    return {name: replace(stream, counts=each.astype(np.int16)) for name, each in plausible}
 
 
 def _flattened(stream: Stream) -> Stream:

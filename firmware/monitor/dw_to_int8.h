@@ -11,6 +11,15 @@ typedef struct {
     const uint32_t *multipliers; /* [band][channel], in Q24 */
 } dw_to_int8;
 
+/* `above * multiplier >> 24`, or anything over 255 if that is. Narrow values need no 64-bit product. */
+DW_INLINE uint32_t dw_to_int8_level(const dw_to_int8 *stage, uint32_t above, uint32_t multiplier)
+{
+    if (!stage->wide)
+        return (above * (multiplier >> 16) + (above * (multiplier & 0xFFFF) >> 16)) >> 8;
+    const uint64_t product = (uint64_t)above * multiplier;
+    return product >> 32 ? 256 : (uint32_t)product >> 24;
+}
+
 /* Bands `first` to `last` of a line. Returns how many of their values lie outside the range. */
 DW_INLINE uint32_t dw_to_int8_line(const dw_to_int8 *stage, const void *values, int8_t *row, uint32_t first,
                                    uint32_t last)
@@ -21,9 +30,8 @@ DW_INLINE uint32_t dw_to_int8_line(const dw_to_int8 *stage, const void *values, 
         for (uint32_t channel = 0; channel < stage->channels; channel++) {
             const uint32_t i = start + channel;
             const int32_t value = dw_value(values, stage->wide, i), offset = stage->offsets[channel];
-            const uint64_t product = (uint64_t)((uint32_t)value - (uint32_t)offset) * stage->multipliers[i];
-            uint32_t level = (uint32_t)product >> 24;
-            if (__builtin_expect(value < offset || product >> 32, 0)) {
+            uint32_t level = dw_to_int8_level(stage, (uint32_t)value - (uint32_t)offset, stage->multipliers[i]);
+            if (__builtin_expect(value < offset || level > 255, 0)) {
                 level = value < offset ? 0 : 255;
                 outside += stage->multipliers[i] != 0;
             }

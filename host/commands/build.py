@@ -18,12 +18,14 @@ def build(
     ram: Ram = None,
     calibrate: Calibrate = None,
     count: Annotated[bool, Option(help="Count instructions in Renode, and model a monitor's cycles.")] = True,
+    if_fits: Annotated[bool, Option(help="If the board is too small, say so, leave no build, and exit 0.")] = False,
     as_json: Json = False,
 ) -> None:
     """Compile and link firmware that `verify` can check, and report its footprint."""
     from drivewatch.codegen.compiler import Options
     from drivewatch.codegen.cores import find_core
-    from drivewatch.codegen.output import output_folder
+    from drivewatch.codegen.errors import FitError
+    from drivewatch.codegen.output import output_folder, remove_output
     from drivewatch.hil.board import choose_board
     from drivewatch.hil.footprint import print_footprint
     from drivewatch.host.builds import write_build
@@ -32,8 +34,15 @@ def build(
     target = choose_board(board, find_core(cpu) if cpu else None)
     loaded = load_model(model, calibrate)
     options = Options(name or loaded.default_name, target.core, kernels, stream, ram)
-    with output_folder(output) as folder:
-        footprint = write_build(folder, loaded, options, target, cmsis_nn, count)
+    try:
+        with output_folder(output) as folder:
+            footprint = write_build(folder, loaded, options, target, cmsis_nn, count)
+    except FitError as error:
+        if not if_fits:
+            raise
+        remove_output(output)  # An earlier build would pass for this one.
+        print(json.dumps({"passed_over": str(error)}) if as_json else f"Passed over {model}: {error}\n")
+        return
     if as_json:
         print(json.dumps(footprint))
     else:

@@ -5,30 +5,60 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
+from pydantic import NonNegativeFloat
 
-from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings, none_of
+from drivewatch.host.frontend.stage import Flags, Integers, Reasons, Signal, Stage, StageSettings
+from drivewatch.host.status import Reason
+
+NO_LIMIT = 1 << 16
 
 
 @dataclass(frozen=True)
 class SubtractAmbient(Stage):
-    """A difference beyond int16 saturates."""
+    """A difference beyond int16 saturates. The checks look at the newest time step."""
 
     kind: ClassVar[str] = "subtract_ambient"
+    checks_first: ClassVar[bool] = True
+    lowest: int
+    highest: int
+    """Of the ambient."""
+    min_rise: int
 
     def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
-        rises = np.subtract(values[..., 1:], values[..., :1], dtype=np.int32)
-        return rises.clip(-(1 << 15), (1 << 15) - 1).astype(np.int16), none_of(values)
+        outputs, reasons = self.run(values, reference)
+        return outputs[self.kind], reasons != Reason.NONE
+
+    def run(self, values: Integers, reference: Integers | None) -> tuple[dict[str, Integers], Reasons]:
+        rises, ambient = np.subtract(values[..., 1:], values[..., :1], dtype=np.int32), values[:, -1, 0].astype(int)
+        faults = [rises[:, -1].min(axis=1) < self.min_rise, (ambient < self.lowest) | (ambient > self.highest)]
+        reasons = np.select(faults, [Reason.OPEN, Reason.OPERATING_POINT]).astype(np.uint8)
+        return {self.kind: rises.clip(-(1 << 15), (1 << 15) - 1).astype(np.int16)}, reasons
 
 
 class SubtractAmbientSettings(StageSettings):
     kind: Literal["subtract_ambient"]
+    ambient: tuple[float, float] | None = None
+    """The range that training covers. Outside it there is no verdict."""
+    max_below: NonNegativeFloat | None = None
+    """A sensor that reads more than this below the ambient is taken for open."""
 
     def output(self, signal: Signal) -> Signal:
         signal.require(2, np.int16)
         steps, channels = signal.shape
         if channels < 2:
             raise ValueError("needs the ambient as the first channel, and at least one more")
+        if signal.sensor is None and (self.ambient or self.max_below is not None):
+            raise ValueError("can check ambient and max_below only after the acquisition `sliding`")
+        if self.ambient and self.ambient[0] >= self.ambient[1]:
+            raise ValueError("ambient must give the lower limit first")
         return replace(signal, shape=(steps, channels - 1))
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> SubtractAmbient:
-        return SubtractAmbient()
+        def summed(limit: float | None, otherwise: int) -> int:
+            if limit is None or signal.sensor is None:
+                return otherwise
+            counts = limit * signal.sensor.counts_per_unit * signal.sensor.rate_hz / signal.rate_hz
+            return round(min(max(counts, -NO_LIMIT), NO_LIMIT))
+
+        low, high = self.ambient or (None, None)
+        return SubtractAmbient(summed(low, -NO_LIMIT), summed(high, NO_LIMIT), -summed(self.max_below, NO_LIMIT))

@@ -68,9 +68,11 @@ class SlidingSettings(AcquisitionSettings):
                 f"a sum of {self.row_samples} samples of {sensor.adc_bits} bits does not fit 16 bits; "
                 "lower row_samples or sensor.adc_bits"
             )
+        if len(sensor.channels) > 255:
+            raise ValueError("takes at most 255 channels")
         if self.plausible and self.plausible[0] >= self.plausible[1]:
             raise ValueError("plausible must give the lower limit first")
-        return Signal((self.rows, len(sensor.channels)), np.int16, sensor.rate_hz / self.row_samples)
+        return Signal((self.rows, len(sensor.channels)), np.int16, sensor.rate_hz / self.row_samples, sensor=sensor)
 
     def design(self, sensor: Sensor) -> Sliding:
         limits = np.array(self.plausible or (-sensor.full_scale, sensor.full_scale), float)

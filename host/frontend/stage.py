@@ -7,7 +7,7 @@ integers and integer arrays, which a bundle stores and the firmware is built fro
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 Reasons = NDArray[np.uint8]
 Reals = NDArray[np.floating[Any]]
+Labelled = Callable[[], tuple[Integers, Integers]]
+"""Computes all training records as they reach a stage, and their classes as [records, heads]."""
 BATCH_VALUES = 1 << 19
 """Of the network's input in one batch, which bounds the memory that the stages and the interpreter need."""
 ESTIMATES = "estimates"
@@ -116,6 +118,8 @@ class Stage(ABC):
 
     kind: ClassVar[str]
     refusal: ClassVar[Reason] = Reason.OUT_OF_RANGE
+    checks_first: ClassVar[bool] = False
+    """It gives no output for a record that it refuses."""
 
     @abstractmethod
     def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
@@ -133,6 +137,10 @@ class StageSettings(Settings, ABC):
     @abstractmethod
     def output(self, signal: Signal) -> Signal:
         """Raises ValueError if the stage cannot take `signal`."""
+
+    def learn(self, signal: Signal, labelled: Labelled, random: np.random.Generator) -> Self:
+        """These settings, with those filled in that are learned from labels. Training calls it before `design`."""
+        return self
 
     @abstractmethod
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Stage:

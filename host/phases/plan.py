@@ -15,6 +15,7 @@ from drivewatch.host.status import Reason
 
 SLICE_CYCLES = 400_000
 """The aim for one step on a Cortex-M4, by the rough and generous costs that each phase states for an item."""
+BRIEF_CYCLES = 500
 
 
 @dataclass
@@ -51,6 +52,8 @@ class Phase:
     """Where the stage's values are, if this phase makes them."""
     item_values: int
     item_bytes: int
+    brief: bool
+    """So that it is compiled for size."""
 
 
 class Plan:
@@ -60,6 +63,7 @@ class Plan:
     """Holds the latest stage's output, which `signal` describes."""
     memory_bytes: int
     cursor_type: str
+    offset_type: str
 
     def __init__(self, recipe: Recipe, net: str, arena_bytes: int) -> None:
         self.recipe, self.net, self._arena_bytes = recipe, net, arena_bytes
@@ -69,7 +73,7 @@ class Plan:
         self.defines = {"DW_MAX_CHANNELS": str(len(recipe.sensor.channels))}
         self.constants: list[str] = []
         self.members: list[Member] = []
-        self.outcome_bytes = 16 + len(recipe.heads) + sum(recipe.classes)
+        self.outcome_bytes = 16 + len(recipe.heads) + recipe.logits
         self.buffers: list[Buffer] = []
         self.phases: list[Phase] = []
         self.first_line_phase = ""
@@ -104,6 +108,9 @@ class Plan:
         """`init` sets it to zero."""
         self.members.append(Member(alignment, size, declaration))
 
+    def has(self, member: str) -> bool:
+        return any(each.declaration.endswith(f" {member}") for each in self.members)
+
     def counter(self, name: str, most: int) -> str:
         """A member of the narrowest type, which is returned."""
         dtype = np.min_scalar_type(most)
@@ -126,7 +133,19 @@ class Plan:
         item_bytes = values * np.dtype(output.dtype).itemsize if output else 0
         slice_items = min(items, max(1, SLICE_CYCLES // item_cycles))
         place = (place or self.latest.name) if output else None
-        self.phases.append(Phase(name, statements, items, slice_items, may_refuse, place, values, item_bytes))
+        self.phases.append(
+            Phase(
+                name,
+                statements,
+                items,
+                slice_items,
+                may_refuse,
+                place,
+                values,
+                item_bytes,
+                items * item_cycles <= BRIEF_CYCLES,
+            )
+        )
 
     def start_lines(self, kind: str) -> None:
         """The network's arena comes into use only now, when the record's early forms are dead."""
@@ -153,10 +172,14 @@ class Plan:
     def finish(self) -> None:
         self.counter("phase", len(self.phases) + 4)
         self.member("dw_reason reason", 1, alignment=1)
-        self.cursor_type = self.counter("cursor", max(phase.items for phase in self.phases))
+        if sliced := [phase.items for phase in self.phases if phase.slice_items < phase.items]:
+            self.cursor_type = self.counter("cursor", max(sliced))
         self.counter("line", self.recipe.network_input.shape[0])
-        self.members.sort(key=lambda member: member.alignment)
         self.memory_bytes = _place(self.buffers)
+        self.counter("piece_stage", len(self.recipe.signals))
+        self.offset_type = self.counter("piece_offset", most := self.state_bytes + 8)
+        self.counter("piece_bytes", most)
+        self.members.sort(key=lambda member: member.alignment)
 
     @property
     def state_bytes(self) -> int:

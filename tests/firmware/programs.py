@@ -16,6 +16,7 @@ from drivewatch.hil.board import qemu_board
 from drivewatch.hil.build import build_firmware
 from drivewatch.hil.device import Device
 from drivewatch.hil.qemu import qemu_target
+from drivewatch.hil.sources import FIRMWARE
 from drivewatch.hil.toolchain import find_toolchain
 from drivewatch.host.library import compile_monitor
 
@@ -37,6 +38,13 @@ def run(*command, data=None):
     done = subprocess.run(command, input=data, capture_output=True, timeout=120)
     assert done.returncode == 0, done.stderr.decode()[:3000]
     return done.stdout
+
+
+def host_program(folder, bundle):
+    (folder / "subject.c").write_text(write_library(folder / "library", bundle).subject.adapter)
+    sources = [*folder.rglob("*.c"), HERE / "host_application.c", FIRMWARE / "app/guard.c"]
+    run(*SANITIZED, "-isystem", FIRMWARE / "app", *sources, "-o", folder / "program")
+    return folder / "program"
 
 
 def trace_of(program, stimulus, random):

@@ -49,8 +49,8 @@ def test_verdicts_are_unchanged_at_20_khz_in_renode(tmp_path):
 @pytest.mark.parametrize(
     ("sound", "planted", "message"),
     [
-        ("state->intake.overruns + 1;", "0;", "pushes turned away, not 0"),
-        ("state->intake.overruns + 1;", "state->intake.overruns + 1; state->filled = 0; WINDOW[9] = 0;", "differs"),
+        ("state->outcome.overruns++;", "", "pushes turned away, not 0"),
+        ("state->outcome.overruns++;", "state->outcome.overruns++; state->filled = 0; WINDOW[9] = 0;", "differs"),
     ],
     ids=["overruns not counted", "push touches a full record"],
 )

@@ -1,0 +1,33 @@
+/* The decision rule of an anomaly monitor: an out-of-bounds score, and an alarm with debounce and hysteresis. */
+#ifndef DW_ALARM_H
+#define DW_ALARM_H
+
+#include "dw_math.h"
+
+typedef struct {
+    int32_t centre, gain_below, gain_above;
+    uint32_t calm, raise_after, clear_after;
+} dw_alarm;
+
+/* In hundredths, rounded up, and at most 255. */
+DW_INLINE uint32_t dw_alarm_obas(const dw_alarm *rule, int32_t score)
+{
+    const int32_t away = 256 * score - rule->centre;
+    return dw_least((uint32_t)(away * (away < 0 ? -rule->gain_below : rule->gain_above) + 0xFFFF) >> 16, 255);
+}
+
+/* The count goes up for a record that speaks for a change, and down for any other. At its limit the alarm changes.
+ * False if the record is out of bounds, but the alarm is not raised. */
+DW_INLINE bool dw_alarm_follow(const dw_alarm *rule, uint32_t obas, bool *raised, uint8_t *count)
+{
+    if (!(*raised ? obas <= rule->calm : obas > DW_OBAS_AT_BOUND)) {
+        if (*count)
+            --*count;
+    } else if (++*count == (*raised ? rule->clear_after : rule->raise_after)) {
+        *raised = !*raised;
+        *count = 0;
+    }
+    return *raised || obas <= DW_OBAS_AT_BOUND;
+}
+
+#endif
