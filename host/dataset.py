@@ -218,14 +218,22 @@ def _labelled_stretches(
         labels = {head: value for head, names in recipe.heads.items() if value in names}
         labels |= {head: name for rule in rules for head, name in rule.labels.items()}
         conditions = {name: text for rule in rules for name, text in rule.conditions.items()}
-        where = "" if value is None else f" where {recipe.data.label_column} is {value!r}"
+        where = "" if value is None else f" where {recipe.data.label_column or 'the sequence'} is {value!r}"
         origin = f"{capture.path}{where}, by the recipe's rules or a {MANIFEST}"
         skipped = round(max((rule.skip_s for rule in rules), default=0) * capture_rate_hz(capture, recipe))
         yield span[skipped:], _classes(recipe, labels | entry.labels, origin), conditions | entry.conditions
 
 
 def stretches(recipe: Recipe, folder: Path, capture: Capture) -> Sequence[tuple[range, str | None]]:
-    """Where the recipe's label column keeps each value; all of the capture if it names none."""
+    """Where the recipe's label column or sequence keeps each value; all of the capture if it has neither."""
+    if sequence := recipe.data.sequence:
+        each, rest = divmod(capture.samples, len(sequence))
+        if rest or (recipe.data.layout.columns_are_runs and len(capture.runs()) % len(sequence)):
+            raise InputError(
+                f"{capture.path} has {capture.samples} samples in {len(capture.runs())} runs, "
+                f"which the {len(sequence)} values of data.sequence do not divide evenly"
+            )
+        return [(range(each * at, each * (at + 1)), value) for at, value in enumerate(sequence)]
     if not recipe.data.label_column:
         return [(range(capture.samples), None)]
     table = read_capture(folder / recipe.data.label_file) if recipe.data.label_file else capture

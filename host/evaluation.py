@@ -73,8 +73,10 @@ def score(
         readings = [*names, REFUSED]
         for index, name in enumerate(names):
             confusion.setdefault(name, Counter()).update(readings[reading] for reading in np.sort(read[true == index]))
+    in_group = sum(row[read] for name, row in confusion.items() for read in recipe.group_of(name))
     return {
         "accuracy": float(np.mean(truth == verdicts)),
+        **({"group_accuracy": in_group / truth.size} if recipe.ambiguous else {}),
         "records": len(truth),
         "refused": dict(Counter(Reason(reason).name.lower() for reason in np.sort(reasons) if reason)),
         "heads": heads,

@@ -60,6 +60,8 @@ class Data(Settings):
     """A column whose value changes over time. Each stretch of one value is a recording of its own."""
     label_file: str = ""
     """Where that column is, if not in the capture. Each of its rows then stands for equally many samples."""
+    sequence: list[str] = Field(default_factory=list)
+    """In place of that column: the values that equal stretches of each capture have, in order."""
     rules: list[Rule] = Field(default_factory=list)
     split_by: Literal["recording", "time"] = "recording"
     validation: Share = 0.15
@@ -73,8 +75,10 @@ class Data(Settings):
             raise ValueError("validation and test leave nothing to train on")
         if self.augment and self.simulator is None:
             raise ValueError("augment needs a simulator")
-        if not self.label_column and (self.label_file or any(rule.values for rule in self.rules)):
+        if not self.label_column and (self.label_file or (not self.sequence and any(r.values for r in self.rules))):
             raise ValueError("label_file, and a rule's values, need a label_column")
+        if self.label_column and self.sequence:
+            raise ValueError("sequence takes the place of label_column; give one of them")
         return self
 
 
@@ -140,6 +144,8 @@ class Recipe(Settings):
     seed: Annotated[NonNegativeInt, Field(lt=1 << 32)] = 0
     heads: Annotated[dict[str, Annotated[list[str], Field(min_length=2, max_length=255)]], Field(min_length=1)]
     """The questions that the monitor answers, each with its classes."""
+    ambiguous: list[Annotated[list[str], Field(min_length=2)]] = Field(default_factory=list)
+    """Groups of classes that the signal cannot tell apart. They change no verdict, only how it is scored and told."""
     sensor: Sensor
     acquisition: AnyAcquisition
     stages: Annotated[list[AnyStage], Field(min_length=1)]
@@ -187,6 +193,10 @@ class Recipe(Settings):
     def needs_reference(self) -> bool:
         return any(stage.kind == "subtract_reference" for stage in self.stages)
 
+    def group_of(self, name: str) -> list[str]:
+        """The classes that cannot be told from this one, itself included."""
+        return next((group for group in self.ambiguous if name in group), [name])
+
     def class_indices(self, labels: Mapping[str, str]) -> list[int]:
         """Raises ValueError unless `labels` names a class for every head."""
         if missing := [head for head in self.heads if not labels.get(head)]:
@@ -213,6 +223,11 @@ class Recipe(Settings):
         for head, names in self.heads.items():
             if len(set(names)) < len(names):
                 raise ValueError(f"head {head} names a class twice")
+        for group in self.ambiguous:
+            if not any(set(group) <= set(names) for names in self.heads.values()):
+                raise ValueError(f"ambiguous: {', '.join(group)} are not classes of one head")
+        if len(grouped := [name for group in self.ambiguous for name in group]) > len(set(grouped)):
+            raise ValueError("ambiguous names a class twice")
         for before, stage in pairwise([self.acquisition, *self.stages]):
             if isinstance(stage, EstimateSettings):
                 stage.check(before.kind, self.classes, len(self.sensor.channels))

@@ -42,7 +42,7 @@ def read_npy(path: Path, layout: Layout) -> Table:
     array = np.lib.format.open_memmap(path, "r")
     if array.dtype.kind not in REAL_KINDS or array.ndim not in (1, 2):
         raise ValueError(f"it holds {array.dtype} of shape {array.shape}, not real samples by channels")
-    if math.prod(array.shape[1:]) > MAX_COLUMNS or layout.rows != "samples":
+    if math.prod(array.shape[1:]) > MAX_COLUMNS or layout.rows != "samples" or layout.columns_are_runs:
         return Table(_matrix(array, layout))
     return Table([Field("", _MappedColumn(path, index, len(array))) for index in range(math.prod(array.shape[1:]))])
 
@@ -103,7 +103,7 @@ def _concerns(place: Place, array: NDArray[Any], inside: Place) -> bool:
 
 
 def _matrix(array: NDArray[Any], layout: Layout) -> list[Field]:
-    if layout.rows == "samples" and array.shape[1] > MAX_COLUMNS:
+    if layout.rows == "samples" and not layout.columns_are_runs and array.shape[1] > MAX_COLUMNS:
         raise ValueError(
             f"it has the shape {array.shape}, not samples by at most {MAX_COLUMNS} channels; "
             "if its rows are channels or cycles, say so with the layout's `rows`"

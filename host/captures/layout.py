@@ -1,8 +1,8 @@
 """What a file does not state about its own arrangement, and so its user must."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from drivewatch.host.settings import Settings
 
@@ -14,6 +14,8 @@ class Layout(Settings):
     """Patterns for the files that together make one capture, where that is a folder with a file for each sensor."""
     rows: Literal["samples", "channels", "cycles"] = "samples"
     """What a row is. Cycles are consecutive stretches of a single channel, with no pause between them."""
+    columns_are_runs: bool = False
+    """Each column is a separate run of a single channel, with a gap before the next."""
     decimal: Literal[".", ","] | None = None
     missing: Literal["refuse", "gap"] = "refuse"
     """What an empty or non-finite value in a monitor's channel means."""
@@ -21,6 +23,12 @@ class Layout(Settings):
     """The samples are evenly spaced, whatever their stamps say."""
     interpolate_hz: PositiveFloat | None = None
     """Joins samples at uneven times by straight lines, however far apart, and samples those at this rate."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.columns_are_runs and self.rows != "samples":
+            raise ValueError("columns_are_runs needs rows that are samples")
+        return self
 
 
 AS_STATED = Layout()

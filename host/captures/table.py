@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,8 @@ def extend_changes(changes: Changes, at: int, texts: Any) -> None:
 
 
 def to_capture(path: Path, table: Table, layout: Layout) -> Capture:
+    if layout.columns_are_runs and table.fields:
+        table = _end_to_end(path, table)
     fields = _arranged(path, table.fields, layout)
     rate_hz = min(table.rates_hz) if len(table.rates_hz) == 1 else None
     axes = [] if table.clock is None else [Field("time", table.clock, "s")]
@@ -88,6 +91,13 @@ def to_capture(path: Path, table: Table, layout: Layout) -> Capture:
         uneven = "" if counted.step == 1 else f"its index {index.name!r} often skips or repeats"
         return replace(capture, gaps=sorted({*table.gaps, *counted.gaps}), problem=uneven)
     return capture
+
+
+def _end_to_end(path: Path, table: Table) -> Table:
+    if table.clock is not None or table.labels or table.gaps or any(_as_time(one, 0, None) for one in table.fields):
+        raise ValueError("the layout's `columns_are_runs` takes samples alone, with no time, text or gap among them")
+    *gaps, _ = accumulate(len(one.values) for one in table.fields)
+    return replace(table, fields=[Field(path.stem, np.concatenate([one.values[:] for one in table.fields]))], gaps=gaps)
 
 
 def _arranged(path: Path, fields: list[Field], layout: Layout) -> list[Field]:

@@ -53,6 +53,7 @@ def diagnose(
         "status": result.status,
         "reason": result.reason.name.lower() if result.reason else None,
         "verdict": verdict,
+        **({"groups": {head: recipe.group_of(name) for head, name in verdict.items()}} if recipe.ambiguous else {}),
         **estimates_report(recipe, result),
         **({"obas": None if result.obas is None else result.obas / AT_BOUND} if recipe.finds_anomalies else {}),
         "logits": None if result.logits is None else result.logits.tolist(),
@@ -69,6 +70,8 @@ def diagnose(
     print(f"{result.status}: {result.reason.explanation}" if result.reason else result.status)
     for head in report.get("estimates") or verdict:
         parts = [verdict[head]] if verdict else []
+        if verdict and (alike := [name for name in recipe.group_of(verdict[head]) if name != verdict[head]]):
+            parts.append(f"which cannot be told from {' or '.join(alike)}")
         if report.get("estimates"):
             parts.append(
                 f"{report['estimates'][head]:+} +- {report['estimate_sigmas'][head]} {report['estimate_unit']}"

@@ -50,6 +50,8 @@ def evaluate(
     print(
         f"{monitor.recipe.name}: accuracy {scores['accuracy']:.2%} on {scores['records']} records ({split}, {origin})"
     )
+    if recipe.ambiguous:
+        print(f"  with {'; '.join(map(', '.join, recipe.ambiguous))} taken as one: {scores['group_accuracy']:.2%}")
     for name, row in scores["confusion"].items():
         mistakes = "".join(f"; {count} read as {read}" for read, count in row.items() if read != name)
         print(f"  {name}: {row.get(name, 0)} of {sum(row.values())} right{mistakes}")

@@ -15,6 +15,7 @@ from drivewatch.host.frontend.fortescue import FortescueSettings
 from drivewatch.host.frontend.log2 import Log2Settings
 from drivewatch.host.frontend.morlet import MorletSettings
 from drivewatch.host.frontend.reference import SubtractReferenceSettings
+from drivewatch.host.frontend.scatter import ScatterSettings
 from drivewatch.host.frontend.sliding import SlidingSettings
 from drivewatch.host.frontend.stage import ESTIMATES, Acquisition, Flags, Integers, Stage, none_of
 from drivewatch.host.frontend.to_int8 import ToInt8Settings
@@ -28,6 +29,7 @@ AnyStage = Annotated[
     | EstimateSettings
     | FortescueSettings
     | MorletSettings
+    | ScatterSettings
     | Log2Settings
     | ToInt8Settings,
     Field(discriminator="kind"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,17 +34,22 @@ class Features:
 
 
 def design_frontend(recipe: Recipe, training: Dataset) -> Frontend:
-    def examples(frontend: Frontend) -> Iterator[Integers]:
-        refusals = []
+    def examples(frontend: Frontend, refusals: list[NDArray[np.uint8]]) -> Iterator[Integers]:
         for outputs, reasons in training.through(frontend, recipe, "Fitting the front end"):
             *_, values = outputs.values()
             yield from values[np.isin(reasons, LEARNABLE)]
             refusals.append(reasons)
         require_accepted(np.concatenate(refusals), "training")
 
-    frontend = Frontend(recipe.acquisition.design(recipe.sensor), ())
+    def labelled(frontend: Frontend) -> tuple[Integers, Integers]:
+        refusals: list[NDArray[np.uint8]] = []
+        values = np.array(list(examples(frontend, refusals)))
+        return values, training.classes[np.isin(np.concatenate(refusals), LEARNABLE)]
+
+    frontend, random = Frontend(recipe.acquisition.design(recipe.sensor), ()), np.random.default_rng(recipe.seed)
     for settings, signal in zip(recipe.stages, recipe.signals.values(), strict=False):
-        frontend = Frontend(frontend.acquisition, (*frontend.stages, settings.design(signal, examples(frontend))))
+        stage = settings.learn(signal, partial(labelled, frontend), random).design(signal, examples(frontend, []))
+        frontend = Frontend(frontend.acquisition, (*frontend.stages, stage))
     return frontend
 
 

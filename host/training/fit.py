@@ -1,8 +1,9 @@
-"""Gradient descent on the mean of the heads' cross-entropies."""
+"""Gradient descent on the mean of the heads' cross-entropies, unless a network has a solver of its own."""
 
 import copy
 import math
 import sys
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,18 @@ class Fit:
     history: list[dict[str, float]]
 
 
+class Solvable(nn.Module, ABC):
+    """Finds its own weights, for each of some candidate settings. Those stand in place of epochs."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of candidates."""
+
+    @abstractmethod
+    def solve(self, candidate: int, images: Tensor, classes: Integers, seed: int) -> dict[str, float]:
+        """Sets the weights, and returns the candidate's settings."""
+
+
 def to_float(images: Integers, device: torch.device | str = "cpu") -> Tensor:
     """The real values that int8 images stand for."""
     return torch.from_numpy(images).to(device).float().sub_(INPUT_ZERO_POINT).mul_(INPUT_SCALE)
@@ -45,6 +58,8 @@ def create_network(recipe: Recipe) -> nn.Module:
 
 
 def fit(recipe: Recipe, network: nn.Module, training: Features, validation: Features) -> Fit:
+    if isinstance(network, Solvable):
+        return _solve(recipe, network, training, validation)
     settings, device = recipe.training, torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.manual_seed(recipe.seed)
     torch.backends.cudnn.deterministic = True
@@ -76,6 +91,23 @@ def fit(recipe: Recipe, network: nn.Module, training: Features, validation: Feat
             best_loss, best_epoch, best_state = loss_now, epoch, copy.deepcopy(network.state_dict())
     network.load_state_dict(best_state)
     return Fit(network.cpu().eval(), best_epoch, history)
+
+
+def _solve(recipe: Recipe, network: Solvable, training: Features, validation: Features) -> Fit:
+    """The most accurate candidate wins, and of equals the one with the lowest loss."""
+    images, classes = to_float(training.images[training.accepted]), training.classes[training.accepted]
+    truth, history, states = validation.classes[validation.accepted], [], []
+    for candidate in progress(range(len(network)), "Solving"):
+        settings = network.solve(candidate, images, classes, recipe.seed)
+        logits = predict(recipe, network, validation.images)[validation.accepted]
+        loss, accuracy = _loss(recipe, logits, truth).item(), float(np.mean(winners(recipe, logits) == truth))
+        history.append(settings | {"validation_loss": loss, "validation_accuracy": accuracy})
+        states.append(copy.deepcopy(network.state_dict()))
+    best = min(
+        range(len(history)), key=lambda at: (-history[at]["validation_accuracy"], history[at]["validation_loss"])
+    )
+    network.load_state_dict(states[best])
+    return Fit(network, best + 1, history)
 
 
 @torch.no_grad()

@@ -31,24 +31,31 @@ def train_bundle(recipe_path: Path, data: Path | None, output: Path) -> dict[str
     with output_folder(output) as folder:
         network = create_network(recipe)
         datasets = {part: load_dataset(recipe, part, data) for part in PARTS}
-        frontend = design_frontend(recipe, datasets["train"])
-        training, validation, test = (extract(recipe, frontend, dataset) for dataset in datasets.values())
-        require_accepted(training.reasons, "training")
-        require_accepted(validation.reasons, "validation")
-
-        learn = learn_anomalies if recipe.finds_anomalies else _learn_classes
-        tflite, decision, found = learn(recipe, frontend, network, datasets, (training, validation, test))
-        monitor = Monitor(recipe, frontend, read_tflite(tflite), decision)
-        metrics = {
-            "data": "captures" if data else "simulated",
-            "records": {part: len(dataset) for part, dataset in datasets.items()},
-            "training_records_refused": len(training.images) - len(training.accepted),
-            "parameters": sum(parameter.numel() for parameter in network.parameters()),
-            "int8": evaluate_monitor(monitor, datasets["test"]),
-            **found,
-        }
+        monitor, tflite, metrics = train_monitor(recipe, network, datasets)
+        metrics = {"data": "captures" if data else "simulated", **metrics}
         write_bundle(folder, monitor, recipe_file, tflite, choose_vectors(monitor, datasets["train"]), metrics)
     return metrics
+
+
+def train_monitor(
+    recipe: Recipe, network: nn.Module, datasets: Mapping[Part, Dataset]
+) -> tuple[Monitor, bytes, dict[str, Any]]:
+    """With its .tflite and its metrics. `network` is from `create_network`, and the datasets may be any split."""
+    frontend = design_frontend(recipe, datasets["train"])
+    training, validation, test = (extract(recipe, frontend, datasets[part]) for part in PARTS)
+    require_accepted(training.reasons, "training")
+    require_accepted(validation.reasons, "validation")
+
+    learn = learn_anomalies if recipe.finds_anomalies else _learn_classes
+    tflite, decision, found = learn(recipe, frontend, network, datasets, (training, validation, test))
+    monitor = Monitor(recipe, frontend, read_tflite(tflite), decision)
+    metrics = {
+        "records": {part: len(dataset) for part, dataset in datasets.items()},
+        "training_records_refused": len(training.images) - len(training.accepted),
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "int8": evaluate_monitor(monitor, datasets["test"]),
+    }
+    return monitor, tflite, metrics | found
 
 
 def _learn_classes(

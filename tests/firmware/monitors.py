@@ -55,6 +55,11 @@ def morlet(lines, bands, low_hz, high_hz, omega=6):
     return {"kind": "morlet", "lines": lines, "bands": bands, "low_hz": low_hz, "high_hz": high_hz, "omega": omega}
 
 
+def scatter(wavelet, **more):
+    return {"kind": "scatter", "wavelet": wavelet, **more}
+
+
+WILD_TAPS = [2, -1.7, 2, 1.3, -2, 2, 0.9, 2, 1.9, 2, -2, 1.1, 2, 2, -0.4, 2]
 # The channels, the ADC's bits, the acquisition and the stages before to_int8. The rate is 10 kHz.
 FRONT_ENDS = {
     "three phases": (3, 16, average(48, 60, 3), [REFERENCE, FORTESCUE, morlet(20, 9, 60, 1100)]),
@@ -65,6 +70,8 @@ FRONT_ENDS = {
     "ties and colour": (2, 8, window(200, max_ties=3, white_lags=2), []),
     "odd length": (2, 8, window(75), [morlet(75, 3, 134, 3000)]),
     "raw phases": (3, 14, window(33), [FORTESCUE]),
+    "scattering": (1, 16, window(256), [scatter("dd8", octaves=7), LOG2]),
+    "saturating packets": (2, 16, window(512), [scatter(WILD_TAPS, octaves=5, voices=4, segments=4, lowest_band=True)]),
     "many slices": (4, 16, window(2048), [morlet(2, 200, 5, 3900, omega=20)]),
 }
 ESTIMATING = {
@@ -76,6 +83,8 @@ ESTIMATING = {
 def bundle_of(front_end, heads=HEADS):
     channels, adc_bits, acquisition, stages = (FRONT_ENDS | ESTIMATING)[front_end]
     heads, max_outside = (SIX_HEADS, 1) if front_end in ESTIMATING else (heads, 0.1)
+    if any(stage["kind"] == "scatter" for stage in stages):
+        max_outside = 0.35  # each average has its own range, from only four records
     sensor = {"rate_hz": 10_000, "full_scale": 1, "adc_bits": adc_bits, "min_span": 0.01}
     recipe = Recipe.model_validate(
         {

@@ -1,0 +1,115 @@
+"""Wavelet scattering as a stage, with a wavelet that is fixed or learned. See docs/scattering.md."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivewatch.host.frontend.genetic import Search, davies_bouldin
+from drivewatch.host.frontend.lifting import (
+    FIXED_WAVELETS,
+    LIMIT,
+    SAMPLE_BITS,
+    TAP_BITS,
+    TAPS,
+    Step,
+    Tree,
+    as_wavelet,
+    scatter,
+)
+from drivewatch.host.frontend.stage import (
+    BATCH_VALUES,
+    Flags,
+    Integers,
+    Labelled,
+    Reals,
+    Signal,
+    Stage,
+    StageSettings,
+    none_of,
+)
+
+MAX_SAMPLES = 8192
+"""One split is never cut into slices, so this bounds the longest step."""
+MAX_AVERAGES = 2048
+HEADROOM = 64
+"""A learned wavelet keeps its averages this many times below saturation."""
+Taps = Annotated[list[Annotated[float, Field(ge=-2, le=2)]], Field(min_length=2 * TAPS, max_length=2 * TAPS)]
+
+
+@dataclass(frozen=True)
+class Scatter(Stage):
+    kind: ClassVar[str] = "scatter"
+    predict: NDArray[np.int16]
+    update: NDArray[np.int16]
+    steps: NDArray[np.uint16]
+    """A row for each `Step`, all of which are done on one channel after another."""
+    segments: int
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        steps = [Step(*row) for row in self.steps.tolist()]
+        taps = self.predict / 2**TAP_BITS, self.update / 2**TAP_BITS
+        batches = np.array_split(values, min(-(-values.size // BATCH_VALUES), len(values)))
+        averages = [scatter(_signals(each, np.float64), *taps, steps, self.segments, exact=True) for each in batches]
+        return np.concatenate(averages).reshape(len(values), 1, 1, -1).astype(np.int32), none_of(values)
+
+
+class ScatterSettings(StageSettings):
+    kind: Literal["scatter"]
+    wavelet: Literal["learned", "haar", "cdf53", "dd4", "dd8"] | Taps = "learned"
+    """Or the 8 taps of predict and then the 8 of update."""
+    octaves: Annotated[int, Field(ge=1, le=12)] = 6
+    voices: Literal[1, 2, 4, 8] = 1
+    envelope_octaves: Annotated[int, Field(ge=0, le=12)] = 4
+    segments: Literal[1, 2, 4, 8, 16, 32, 64] = 1
+    lowest_band: bool = False
+    """Also average what lies below the last octave, which includes any offset."""
+    search: Search = Search()
+
+    def output(self, signal: Signal) -> Signal:
+        signal.require(2, np.int16)
+        samples, channels = signal.shape
+        if samples.bit_count() != 1 or samples > MAX_SAMPLES:
+            raise ValueError(f"takes a power of two of samples, up to {MAX_SAMPLES}, but is given {samples}")
+        if samples < (least := self.segments << self.octaves + 1):
+            raise ValueError(f"needs {least} samples for its octaves and segments, but is given {samples}")
+        if (averages := channels * self.segments * sum(not step.splits for step in self._steps(signal))) > MAX_AVERAGES:
+            raise ValueError(f"would give {averages} averages, over the limit of {MAX_AVERAGES}")
+        return replace(signal, shape=(1, 1, averages), dtype=np.int32, rate_hz=signal.rate_hz / samples)
+
+    def learn(self, signal: Signal, labelled: Labelled, random: np.random.Generator) -> Self:
+        if self.wavelet != "learned":
+            return self
+        values, heads = labelled()
+        chosen = random.permutation(len(values))[: self.search.records_of(len(values))]
+        signals, steps = _signals(values[chosen], np.float32), self._steps(signal)
+        classes = [np.unique(head, return_inverse=True)[1] for head in heads[chosen].T]
+
+        def cost(genes: Reals) -> float:
+            averages = scatter(signals.copy(), *as_wavelet(genes.astype(np.float32)), steps, self.segments, exact=False)
+            if not averages.max() < LIMIT / HEADROOM:
+                return np.inf
+            features = np.log1p(averages).reshape(len(chosen), -1)
+            features /= features.std(axis=0).clip(1e-6)
+            return sum(davies_bouldin(features, head) for head in classes) / len(classes)
+
+        genes = self.search.minimize(cost, list(FIXED_WAVELETS.values()), random)
+        return self.model_copy(update={"wavelet": np.concatenate(as_wavelet(genes)).tolist()})
+
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Scatter:
+        taps = FIXED_WAVELETS[self.wavelet] if isinstance(self.wavelet, str) else np.array(self.wavelet)
+        # Rounding the running sums keeps each filter's sum, and so lets no offset into the details.
+        predict, update = np.diff(np.rint(taps.reshape(2, -1).cumsum(axis=1) * 2**TAP_BITS), prepend=0).astype(np.int16)
+        return Scatter(predict, update, np.array(self._steps(signal), np.uint16), self.segments)
+
+    def _steps(self, signal: Signal) -> list[Step]:
+        tree = Tree(self.octaves, self.voices, self.envelope_octaves, self.lowest_band)
+        return tree.steps(signal.shape[0], self.segments)
+
+
+def _signals(values: Integers, dtype: type[np.floating]) -> Reals:
+    """From [records, time, channels] to [time, each channel of each record]."""
+    return np.multiply(values.transpose(1, 0, 2), 2**SAMPLE_BITS, dtype=dtype, order="C").reshape(values.shape[1], -1)
