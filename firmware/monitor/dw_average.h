@@ -134,7 +134,7 @@ DW_INLINE void dw_add_to_bins(const dw_average *average, dw_averaging *now, dw_t
         const uint32_t run = dw_least(left, (uint32_t)(end - samples));
         int32_t sums[DW_MAX_CHANNELS] = {0};
         left -= run;
-        if (__builtin_expect(dw_add_samples(average, sums, samples, samples + run), 0))
+        if (__builtin_expect(dw_add_samples(average, sums, samples, samples + run) != 0, 0))
             now->clipped = true;
         samples += run;
         dw_add_to_bin(average, totals, lows, sums);
@@ -155,7 +155,7 @@ DW_INLINE bool dw_average_push_one(const dw_average *average, dw_averaging *now,
     if (now->quarter_left < 2)
         return false;
     now->quarter_left--;
-    if (__builtin_expect(dw_add_sample(average, sums, &sample), 0))
+    if (__builtin_expect(dw_add_sample(average, sums, &sample) != 0, 0))
         now->clipped = true;
     dw_add_to_bin(average, totals, totals.lows + now->bin_start, sums);
     now->bin_left -= average->channels;
