@@ -4,13 +4,17 @@
 
 #include "dw_math.h"
 
+DW_INLINE int32_t dw_log2_of(uint32_t value)
+{
+    const uint32_t zeros = (uint32_t)__builtin_clz(value + 1);
+    return (int32_t)(256 * (30 - zeros) + ((value + 1) << zeros >> 23));
+}
+
 /* Values `first` to `last`, none of them negative. */
 DW_INLINE void dw_log2(const int32_t *values, int32_t *logarithms, uint32_t first, uint32_t last)
 {
-    for (uint32_t i = first; i < last; i++) {
-        const uint32_t value = (uint32_t)values[i] + 1, zeros = (uint32_t)__builtin_clz(value);
-        logarithms[i] = (int32_t)(256 * (30 - zeros) + (value << zeros >> 23));
-    }
+    for (uint32_t i = first; i < last; i++)
+        logarithms[i] = dw_log2_of((uint32_t)values[i]);
 }
 
 #endif

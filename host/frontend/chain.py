@@ -10,6 +10,7 @@ from pydantic import Field
 
 from drivewatch.host.frontend.ambient import SubtractAmbientSettings
 from drivewatch.host.frontend.average import AverageSettings
+from drivewatch.host.frontend.compand import CompandSettings
 from drivewatch.host.frontend.estimate import Estimate, EstimateSettings
 from drivewatch.host.frontend.fortescue import FortescueSettings
 from drivewatch.host.frontend.log2 import Log2Settings
@@ -31,6 +32,7 @@ AnyStage = Annotated[
     | MorletSettings
     | ScatterSettings
     | Log2Settings
+    | CompandSettings
     | ToInt8Settings,
     Field(discriminator="kind"),
 ]

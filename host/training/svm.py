@@ -40,7 +40,7 @@ class SupportVectorMachine(Solvable):
         inputs, total, pairs = math.prod(shape), classes[0] * clusters, math.comb(classes[0], 2) * clusters**2
         if (weights := pairs * (inputs + total) + inputs**2) > MAX_WEIGHTS:
             raise ValueError(f"needs {weights} weights, over the limit of {MAX_WEIGHTS}; use fewer inputs or clusters")
-        self.clusters, self.candidates = clusters, list(product(penalties, ridges))
+        self.classes, self.clusters, self.candidates = classes[0], clusters, list(product(penalties, ridges))
         self.pairs = [(a, b) for a, b in combinations(range(total), 2) if a // clusters != b // clusters]
         self.planes, self.votes = nn.Linear(inputs, pairs), nn.Linear(pairs, total)
         first, second = torch.eye(total)[torch.tensor(self.pairs).T]
@@ -49,7 +49,7 @@ class SupportVectorMachine(Solvable):
 
     def forward(self, images: Tensor) -> Tensor:
         scores = self.votes(self.planes(images.flatten(1)).clamp(-1, 1)).relu()
-        return scores if self.clusters == 1 else scores.reshape(len(scores), -1, self.clusters).amax(dim=2)
+        return scores if self.clusters == 1 else scores.reshape(-1, self.classes, self.clusters).amax(dim=2)
 
     def solve(self, candidate: int, images: Tensor, classes: Integers, seed: int) -> dict[str, float]:
         penalty, ridge = self.candidates[candidate]

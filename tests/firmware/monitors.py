@@ -12,6 +12,7 @@ from drivewatch.host.recipe import Recipe
 
 HEADS = {"first": ["a", "b", "c"], "second": ["no", "yes"]}
 REFERENCE, FORTESCUE, LOG2 = ({"kind": kind} for kind in ("subtract_reference", "fortescue", "log2"))
+COMPAND = {"kind": "compand"}
 
 
 SIX_HEADS = {f"part {number}": ["new", "worn"] for number in range(6)}
@@ -71,7 +72,13 @@ FRONT_ENDS = {
     "odd length": (2, 8, window(75), [morlet(75, 3, 134, 3000)]),
     "raw phases": (3, 14, window(33), [FORTESCUE]),
     "scattering": (1, 16, window(256), [scatter("dd8", octaves=7), LOG2]),
-    "saturating packets": (2, 16, window(512), [scatter(WILD_TAPS, octaves=5, voices=4, segments=4, lowest_band=True)]),
+    "saturating packets": (
+        2,
+        16,
+        window(512),
+        [scatter(WILD_TAPS, octaves=5, voices=4, segments=4, lowest_band=True), COMPAND],
+    ),
+    "companded bands": (2, 16, window(64), [morlet(4, 3, 400, 3000), COMPAND]),
     "many slices": (4, 16, window(2048), [morlet(2, 200, 5, 3900, omega=20)]),
 }
 ESTIMATING = {

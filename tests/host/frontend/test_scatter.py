@@ -4,6 +4,7 @@ import pywt
 from pydantic import ValidationError
 from sklearn.metrics import davies_bouldin_score
 
+from drivewatch.host.frontend.compand import MIDDLE, CompandSettings
 from drivewatch.host.frontend.genetic import Search, davies_bouldin
 from drivewatch.host.frontend.lifting import FIXED_WAVELETS, LIMIT, Tree, as_wavelet, split
 from drivewatch.host.frontend.scatter import ScatterSettings
@@ -95,6 +96,13 @@ def test_a_record_that_does_not_suit_is_refused(samples, settings, message):
 def test_an_unknown_wavelet_is_refused(wavelet):
     with pytest.raises(ValidationError):
         ScatterSettings(kind="scatter", wavelet=wavelet)
+
+
+def test_companding_gives_each_doubling_of_the_distance_the_same_room():
+    examples = np.array([745, 745, 1000, 1255, 1255], np.int32).reshape(5, 1, 1, 1)
+    stage = CompandSettings(kind="compand").design(Signal((1, 1, 1), np.int32, 1), examples)
+    levels, _ = stage.apply(np.array([232, 744, 1000, 1001, 1256, 1768, LIMIT]).reshape(-1, 1, 1, 1), None)
+    assert (levels.ravel() - MIDDLE).tolist() == [-512, -256, 0, 1, 256, 512, 22 * 256 - 1]
 
 
 def test_the_index_is_scikit_learns():

@@ -1,0 +1,43 @@
+"""A signed logarithm of each value's distance from its usual level, so that int8 resolves small faults and large."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivewatch.host.frontend.log2 import Log2
+from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings, none_of
+
+MIDDLE = 8192
+"""Stands for the usual level, so that no output is negative."""
+
+
+@dataclass(frozen=True)
+class Compand(Stage):
+    kind: ClassVar[str] = "compand"
+    centres: NDArray[np.int32]
+    knees: NDArray[np.int32]
+    """The curve is nearly straight within this distance of the centre. Like `centres`, one for each value of a line."""
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        distances = np.subtract(values, self.centres, dtype=np.int64)
+        (outer, _), (inner, _) = (Log2().apply(each, None) for each in (abs(distances) + self.knees, self.knees))
+        return (MIDDLE + np.sign(distances) * (outer - inner)).astype(np.int32), none_of(values)
+
+
+class CompandSettings(StageSettings):
+    kind: Literal["compand"]
+    knee: float = Field(30, gt=0, le=100)
+    """The percentile of the training records' distances from their median."""
+
+    def output(self, signal: Signal) -> Signal:
+        signal.require(3, np.int32)
+        return signal
+
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Compand:
+        lines = np.concatenate(list(examples))
+        centres = np.median(lines, axis=0).astype(np.int32)
+        return Compand(centres, np.percentile(abs(lines - centres), self.knee, axis=0).astype(np.int32))

@@ -1,0 +1,10 @@
+from drivewatch.host.frontend.compand import Compand
+from drivewatch.host.frontend.stage import Signal
+from drivewatch.host.phases.plan import Plan
+
+
+def lay_out(plan: Plan, stage: Compand, output: Signal) -> None:
+    plan.settings("compand", centres=stage.centres, knees=stage.knees)
+    call = f"dw_compand_line(&compand, {plan.read()}, COMPAND, first, last);"
+    plan.latest = plan.buffer("COMPAND", output.dtype, stage.centres.size)
+    plan.phase(stage.kind, [call], stage.centres.size, 50, output)
