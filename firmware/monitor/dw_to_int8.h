@@ -20,22 +20,32 @@ DW_INLINE uint32_t dw_to_int8_level(const dw_to_int8 *stage, uint32_t above, uin
     return product >> 32 ? 256 : (uint32_t)product >> 24;
 }
 
+/* Value `i` of a line. Returns whether it lies outside the range. */
+DW_INLINE bool dw_to_int8_value(const dw_to_int8 *stage, const void *values, int8_t *row, uint32_t i, uint32_t channel)
+{
+    const int32_t value = dw_value(values, stage->wide, i), offset = stage->offsets[channel];
+    const uint32_t level = dw_to_int8_level(stage, (uint32_t)value - (uint32_t)offset, stage->multipliers[i]);
+    if (__builtin_expect(value < offset || level > 255, 0)) {
+        row[i] = value < offset ? INT8_MIN : INT8_MAX;
+        return stage->multipliers[i] != 0;
+    }
+    row[i] = (int8_t)((int32_t)level - 128);
+    return false;
+}
+
 /* Bands `first` to `last` of a line. Returns how many of their values lie outside the range. */
 DW_INLINE uint32_t dw_to_int8_line(const dw_to_int8 *stage, const void *values, int8_t *row, uint32_t first,
                                    uint32_t last)
 {
     uint32_t outside = 0;
     for (uint32_t start = first * stage->channels; start < last * stage->channels; start += stage->channels) {
-        DW_UNROLL
-        for (uint32_t channel = 0; channel < stage->channels; channel++) {
-            const uint32_t i = start + channel;
-            const int32_t value = dw_value(values, stage->wide, i), offset = stage->offsets[channel];
-            uint32_t level = dw_to_int8_level(stage, (uint32_t)value - (uint32_t)offset, stage->multipliers[i]);
-            if (__builtin_expect(value < offset || level > 255, 0)) {
-                level = value < offset ? 0 : 255;
-                outside += stage->multipliers[i] != 0;
-            }
-            row[i] = (int8_t)((int32_t)level - 128);
+        if (stage->wide) { /* long lines from a filter bank, for which speed is worth the flash */
+            DW_UNROLL
+            for (uint32_t channel = 0; channel < stage->channels; channel++)
+                outside += dw_to_int8_value(stage, values, row, start + channel, channel);
+        } else {
+            for (uint32_t channel = 0; channel < stage->channels; channel++)
+                outside += dw_to_int8_value(stage, values, row, start + channel, channel);
         }
     }
     return outside;
