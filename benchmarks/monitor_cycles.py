@@ -1,6 +1,6 @@
 """Modelled Cortex-M4 cycles of whole monitors, with every unaligned access charged, against the real-time targets.
 
-python benchmarks/monitor_cycles.py [MONITOR...] [--cmsis-nn DIR]
+python benchmarks/monitor_cycles.py [MONITOR...] [--cmsis-nn DIR] [--block SAMPLES]
 """
 
 import argparse
@@ -15,7 +15,7 @@ from drivewatch.hil.cycles import monitor_cycles
 from drivewatch.hil.footprint import STEP_LIMIT_CYCLES, describe_cycles
 from drivewatch.hil.image import Image
 from drivewatch.host.builds import write_build
-from drivewatch.host.checks import counting_stimulus
+from drivewatch.host.checks import BLOCK_SAMPLES, Pushing, monitor_stimulus
 from drivewatch.host.compilation import load_model
 from drivewatch.host.resolve import shipped
 
@@ -24,14 +24,16 @@ DIAGNOSIS_CYCLES = {"igbt-cwt": 41_800_000}
 """With our own kernels: what TFLite Micro with CMSIS-NN takes for the network alone."""
 
 
-def measure(name, cmsis_nn):
+def measure(name, cmsis_nn, block_samples):
     """Prints the figures, and returns the targets missed."""
     model, kernels = load_model(name), "cmsis-nn" if cmsis_nn else "tuned"
     with tempfile.TemporaryDirectory() as scratch:
         options = Options("monitor", kernels=kernels)
         write_build(Path(scratch), model, options, find_board(DEFAULT_BOARD), cmsis_nn, count=False)
         image = Image(Path(scratch, ELF))
-    cycles = monitor_cycles(image, counting_stimulus(model.content), thorough=True)
+    first = next(iter(model.content.vectors.values()))
+    stimulus = monitor_stimulus(model.content.monitor, first.stream, first.reference, Pushing(1, block_samples))
+    cycles = monitor_cycles(image, stimulus, thorough=True)
     parts = Counter()
     for function, spent in sum(cycles.steps, Counter()).items():
         parts["network" if function.startswith(("monitor_net", "arm_")) else function] += spent
@@ -51,6 +53,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("monitors", nargs="*", default=list(shipped()))
     parser.add_argument("--cmsis-nn", type=Path, help="Use its kernels, from this folder.")
+    parser.add_argument("--block", type=int, default=BLOCK_SAMPLES, help="The samples in one push.")
     arguments = parser.parse_args()
-    if missed := [miss for monitor in arguments.monitors for miss in measure(monitor, arguments.cmsis_nn)]:
+    if arguments.block < 1:
+        parser.error("--block must be at least 1")
+    if missed := [miss for name in arguments.monitors for miss in measure(name, arguments.cmsis_nn, arguments.block)]:
         raise SystemExit("\n".join(missed))
