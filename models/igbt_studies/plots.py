@@ -61,7 +61,7 @@ def against_averaging(times: Rows, noises: Rows) -> Figure:
 
 def heat(images: Integers, maps: Mapping[str, Reals]) -> Figure:
     figure = _figure(f"Grad-CAM for {HEAD}: time across, frequency upwards", 3 * (1 + len(maps)), 6.4)
-    for row, panels in enumerate(figure.subplots(len(images), 1 + len(maps))):
+    for row, panels in enumerate(figure.subplots(len(images), 1 + len(maps), squeeze=False)):
         for axes, title in zip(panels, ["Scalogram", *maps], strict=True):
             axes.imshow((images[row].transpose(1, 0, 2) + 128.0) / 255)
             if title in maps:

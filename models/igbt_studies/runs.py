@@ -76,7 +76,8 @@ def confusions(truth: Integers, verdicts: Integers, classes: int = 4) -> list[li
 def noisy_test_set(recipe: Recipe) -> Dataset:
     """The test cases under the paper's noise."""
     assert recipe.data.simulator
-    simulator = recipe.data.simulator.model_copy(update={"settings": {"noise_v": (NOISE_V, NOISE_V)}})
+    settings = recipe.data.simulator.settings | {"noise_v": (NOISE_V, NOISE_V)}
+    simulator = recipe.data.simulator.model_copy(update={"settings": settings})
     data = recipe.data.model_copy(update={"simulator": simulator})
     return load_dataset(recipe.model_copy(update={"data": data}), "test")
 

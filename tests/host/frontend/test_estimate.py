@@ -1,0 +1,99 @@
+import tomllib
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from drivewatch.host.frontend.stage import ESTIMATES
+from drivewatch.host.recipe import Recipe, read_recipe
+from drivewatch.host.resolve import find_recipe
+from drivewatch.host.status import Reason
+from drivewatch.models.igbt_cwt.inverter import Circuit, Drift, sensed
+
+RECIPE = read_recipe(find_recipe("igbt-cwt"))
+SIGNAL = RECIPE.signals["subtract_reference"]
+DRIFT = Drift(bus=0.02, load=0.05, filter=0.02, gain=0.005, offset_v=0.5)
+CHANGES = np.array([-2000, -350, -770, 0, -1260, -2000])
+MILLIVOLT = 2**23 / 512_000
+
+
+@pytest.fixture(scope="module")
+def stage():
+    return RECIPE.stages[1].design(SIGNAL, [])
+
+
+def means(changes=0 * CHANGES, drift=None, seed=0):
+    phases = (drift or Drift()).draw(Circuit(), np.random.default_rng(seed))
+    return np.rint(SIGNAL.ideal_means(sensed(phases, 7e-3 + 1e-6 * changes, 1_000_000))).astype(np.int32)
+
+
+def noisy(values, millivolts, records=1, seed=0):
+    noise = np.random.default_rng(seed).normal(0, millivolts * MILLIVOLT, (records, *values.shape))
+    return values + np.rint(noise).astype(np.int32)
+
+
+def test_without_drift_the_waveform_passes_untouched(stage):
+    changes = noisy(means(CHANGES), 2, 20) - means()
+    outputs, reasons = stage.run(changes, means())
+    assert not reasons.any()
+    assert np.array_equal(outputs["estimate"], changes)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_drift_of_volts_leaves_millivolts_and_the_estimates_right(stage, seed):
+    change = means(CHANGES, DRIFT, seed) - means()
+    outputs, reasons = stage.run(change[None], means())
+    assert not reasons.any()
+    assert change.std() > 300 * MILLIVOLT
+    assert (outputs["estimate"][0] - (means(CHANGES) - means())).std() < 4 * MILLIVOLT
+    assert outputs[ESTIMATES][0, :6] == pytest.approx(CHANGES, abs=60)
+
+
+@pytest.mark.parametrize(("own", "references"), [(5, 0), (0, 5), (3, 4)])
+def test_sigma_is_the_true_scatter_whichever_record_has_the_noise(stage, own, references):
+    new = noisy(means(), references, 200, seed=1)
+    outputs, _ = stage.run(noisy(means(CHANGES), own, 200) - new, new)
+    estimates, sigmas = np.split(outputs[ESTIMATES], [6], axis=1)
+    assert sigmas.mean() == pytest.approx(50, abs=2)
+    assert np.sqrt(np.mean((estimates - CHANGES) ** 2)) == pytest.approx(sigmas.mean(), rel=0.1)
+
+
+def test_a_rise_that_noise_may_hide_gets_no_verdict_and_raises_no_alarm(stage):
+    _, risen = stage.run(noisy(means(np.array([370, 0, 0, 0, 0, 0])), 7.5, 200) - means(), means())
+    _, new = stage.run(noisy(means(), 7.5, 200) - means(), means())
+    assert np.mean(risen == Reason.NONE) <= 0.01
+    assert np.mean(new == Reason.RISEN) <= 0.01
+
+
+def test_a_class_stands_only_near_its_estimate(stage):
+    estimates = np.array([[0, 0, 0, 0, 0, value, 5, 5, 5] for value in (-400, -560, -770, -1200)])
+    assert stage.contradicts(estimates, np.array([[0, 0, 0, 0, 0, 1]] * 4)).tolist() == [True, False, False, True]
+
+
+def test_no_input_overflows(stage):
+    """The most that each row can be driven to, against unbounded integers."""
+    waves = stage.sine[(stage.starts[:, None] + np.outer(stage.steps, np.arange(800))) % 800]
+    extremes = np.where(waves > 0, 2**23, -(2**23)).astype(np.int32)[..., None].repeat(3, axis=2)
+    _, reasons = stage.run(2 * extremes, -extremes)
+    assert reasons.all()
+    even = 2**24 * (1 + 2 * int(abs(stage.skews).max()) / 2**16)
+    assert even * abs(waves.astype(object)).sum(axis=1).max() < 2**61
+    assert even * 800**0.5 < 2**30
+    for table in (stage.estimators, stage.scalers, stage.gauges):
+        assert np.linalg.norm(table.astype(float), axis=-1).max() * 2**30 < 2**62
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('[[stages]]\nkind = "subtract_reference"\n', "", "must follow subtract_reference"),
+        ("bins = 800", "bins = 804", "a multiple of 8"),
+        ("-1015, -1630", "-1630, -1015", "edges must fall"),
+        ("-1630, ", "", "6 heads of 3 classes"),
+    ],
+)
+def test_a_recipe_that_does_not_suit_the_stage_is_refused(old, new, message):
+    text = find_recipe("igbt-cwt").read_text()
+    assert old in text
+    with pytest.raises(ValidationError, match=message):
+        Recipe.model_validate(tomllib.loads(text.replace(old, new)))
