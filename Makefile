@@ -33,7 +33,7 @@ models: $(MONITORS:%=train-%)
 train-%: $(VENV)/.has-train
 	OMP_NUM_THREADS=1 $(DRIVEWATCH) train $* $(TRAIN_OPTIONS) -o models/$(subst -,_,$*)/bundle
 
-train-bearing: TRAIN_OPTIONS = --data "$(CWRU)"
+train-bearing train-bearing-scattering: TRAIN_OPTIONS = --data "$(CWRU)"
 
 bench: $(VENV)/.has-test
 	$(VENV)/bin/python benchmarks/run.py

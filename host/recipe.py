@@ -145,7 +145,7 @@ class Recipe(Settings):
     heads: Annotated[dict[str, Annotated[list[str], Field(min_length=2, max_length=255)]], Field(min_length=1)]
     """The questions that the monitor answers, each with its classes."""
     ambiguous: list[Annotated[list[str], Field(min_length=2)]] = Field(default_factory=list)
-    """Groups of classes that the signal cannot tell apart. They change no verdict, only how it is scored and told."""
+    """Groups of classes that the signal cannot tell apart. A verdict still names one, and is also scored by group."""
     sensor: Sensor
     acquisition: AnyAcquisition
     stages: Annotated[list[AnyStage], Field(min_length=1)]
@@ -226,6 +226,8 @@ class Recipe(Settings):
         for group in self.ambiguous:
             if not any(set(group) <= set(names) for names in self.heads.values()):
                 raise ValueError(f"ambiguous: {', '.join(group)} are not classes of one head")
+            if any(0 < len(set(group) & set(names)) < len(set(group)) for names in self.heads.values()):
+                raise ValueError(f"ambiguous: a head has only some of {', '.join(group)}")
         if len(grouped := [name for group in self.ambiguous for name in group]) > len(set(grouped)):
             raise ValueError("ambiguous names a class twice")
         for before, stage in pairwise([self.acquisition, *self.stages]):

@@ -44,13 +44,19 @@ def design_frontend(recipe: Recipe, training: Dataset) -> Frontend:
     def labelled(frontend: Frontend) -> tuple[Integers, Integers]:
         refusals: list[NDArray[np.uint8]] = []
         values = np.array(list(examples(frontend, refusals)))
-        return values, training.classes[np.isin(np.concatenate(refusals), LEARNABLE)]
+        return values, grouped(recipe, training.classes[np.isin(np.concatenate(refusals), LEARNABLE)])
 
     frontend, random = Frontend(recipe.acquisition.design(recipe.sensor), ()), np.random.default_rng(recipe.seed)
     for settings, signal in zip(recipe.stages, recipe.signals.values(), strict=False):
         stage = settings.learn(signal, partial(labelled, frontend), random).design(signal, examples(frontend, []))
         frontend = Frontend(frontend.acquisition, (*frontend.stages, stage))
     return frontend
+
+
+def grouped(recipe: Recipe, classes: Integers) -> Integers:
+    """Each ambiguous group as one class, or a search would spend itself on parting what cannot be parted."""
+    firsts = ([names.index(recipe.group_of(name)[0]) for name in names] for names in recipe.heads.values())
+    return np.stack([np.take(first, head) for first, head in zip(firsts, classes.T, strict=True)], axis=1)
 
 
 def extract(recipe: Recipe, frontend: Frontend, dataset: Dataset) -> Features:

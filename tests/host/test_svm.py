@@ -7,6 +7,7 @@ from drivewatch.codegen.errors import InputError
 from drivewatch.host.bundle import read_bundle
 from drivewatch.host.recipe import read_recipe
 from drivewatch.host.simulator import Case, Simulator
+from drivewatch.host.training.features import grouped
 from drivewatch.host.training.fit import create_network
 from tests.host.tones import command
 
@@ -62,6 +63,10 @@ def test_clusters_part_what_a_plane_cannot_and_twins_score_as_a_group(tmp_path, 
     assert read_bundle(tmp_path / "again").digest == read_bundle(tmp_path / "bundle").digest
 
 
+def test_a_search_sees_twins_as_one_class(tmp_path):
+    assert grouped(read_recipe(written(tmp_path)), np.arange(4)[:, None]).tolist() == [[0], [1], [2], [2]]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -69,6 +74,7 @@ def test_clusters_part_what_a_plane_cannot_and_twins_score_as_a_group(tmp_path, 
         ("clusters = 2", "clusters = 500", "over the limit"),
         ("ridges = [1]", "ridges = []", "at least one"),
         ("heads = {", 'heads = { more = ["a", "b"],', "one head"),
+        ("heads = {", 'heads = { more = ["high", "b"],', "only some of"),
         ('[["high", "twin"]]', '[["high", "low"]]', "not classes of one head"),
         ('[["high", "twin"]]', '[["high", "twin"], ["twin", "off"]]', "names a class twice"),
     ],

@@ -1,0 +1,102 @@
+"""A simulator for any circuit that ngspice can run, with one fault at a time drawn from ranges of component values."""
+
+import shutil
+import subprocess
+import tempfile
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from drivewatch.codegen.errors import CheckError, InputError
+from drivewatch.host.simulator import Case, Simulator
+
+HEALTHY = "healthy"
+COMMAND = ("ngspice", "--no-spiceinit", "--batch", "circuit.cir")
+TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class Component:
+    nominal: float
+    sound: tuple[float, float]
+    faulty: Sequence[tuple[float, float]]
+    """Each range is as likely as the others."""
+
+
+def passive(nominal: float) -> Component:
+    """Sound within 10 %, and faulty from there to 75 %, either way."""
+    low, lowest, high, highest = (nominal * factor for factor in (0.9, 0.25, 1.1, 1.75))
+    return Component(nominal, (low, high), [(lowest, low), (high, highest)])
+
+
+@dataclass(frozen=True)
+class Circuit:
+    netlist: Path
+    """Without an analysis. It takes each component's value as a parameter, and its node `out` is sampled."""
+    components: Mapping[str, Component]
+    double_faults: Sequence[str] = ()
+    """Such as `R1+R2`. Each component alone is a fault too."""
+
+    @property
+    def classes(self) -> list[str]:
+        return [HEALTHY, *self.components, *self.double_faults]
+
+    def response(self, changes: Mapping[str, float], rate_hz: int, samples: int, substeps: int) -> NDArray[np.float64]:
+        """The volts at `out` from time 0 on. The solver takes at least `substeps` for each sample."""
+        if not shutil.which("ngspice"):
+            raise InputError("simulating a circuit needs ngspice on the PATH; Debian's package is called ngspice")
+        values = {name: component.nominal for name, component in self.components.items()} | dict(changes)
+        lines = [
+            self.netlist.read_text(encoding="utf-8"),
+            *(f".param {name}={value:.9g}" for name, value in values.items()),
+            f".tran {1 / rate_hz} {samples / rate_hz} 0 {1 / rate_hz / substeps}",
+            ".save v(out)\n.control\nset num_threads=1\nrun\nwrdata out.txt v(out)\nquit\n.endc\n.end\n",
+        ]
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "circuit.cir").write_text("\n".join(lines), encoding="utf-8")
+            try:
+                log = subprocess.run(COMMAND, cwd=folder, capture_output=True, text=True, timeout=TIMEOUT_S).stderr
+            except subprocess.TimeoutExpired as error:
+                raise CheckError(f"ngspice took over {TIMEOUT_S} s on {self.netlist.name} with {changes}") from error
+            points = np.loadtxt(folder / "out.txt", ndmin=2) if (folder / "out.txt").is_file() else np.zeros((1, 2))
+        if points[-1, 0] < (samples - 0.5) / rate_hz:
+            raise CheckError(f"ngspice stopped early on {self.netlist.name} with {changes}: {log[-300:]}")
+        return np.interp(np.arange(samples) / rate_hz, *points.T)
+
+
+class FaultyCircuit(Simulator):
+    """A healthy case has one component anywhere in its sound range, so it borders on the mildest faults."""
+
+    cases_per_class: PositiveInt
+    samples: PositiveInt
+    noise_v: NonNegativeFloat
+    substeps: PositiveInt
+    spread: NonNegativeFloat = Field(0, le=0.1)
+    """All other components lie up to this share off their nominal values."""
+
+    @property
+    @abstractmethod
+    def circuit(self) -> Circuit: ...
+
+    def __len__(self) -> int:
+        return self.cases_per_class * len(self.circuit.classes)
+
+    def case(self, index: int, rate_hz: int, seed: int) -> Case:
+        random, fault = np.random.default_rng([seed, index]), self.circuit.classes[index // self.cases_per_class]
+        volts = self.circuit.response(self.values(fault, random), rate_hz, self.samples, self.substeps)
+        volts = volts + self.noise_v * random.standard_normal(len(volts))
+        return Case(volts.astype(np.float32)[:, None], {"fault": fault})
+
+    def values(self, fault: str, random: np.random.Generator) -> dict[str, float]:
+        components = self.circuit.components
+        values = {name: one.nominal * (1 + self.spread * random.uniform(-1, 1)) for name, one in components.items()}
+        if fault == HEALTHY:
+            name = str(random.choice(list(components)))
+            return values | {name: random.uniform(*components[name].sound)}
+        return values | {name: random.uniform(*random.choice(components[name].faulty)) for name in fault.split("+")}

@@ -1,0 +1,1 @@
+"""Bearing and gear faults, by learned wavelet scattering."""

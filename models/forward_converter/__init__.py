@@ -1,0 +1,1 @@
+"""A two-switch forward converter that is judged by its start-up."""

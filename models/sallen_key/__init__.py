@@ -1,0 +1,1 @@
+"""A band-pass filter that is tested with one pulse."""

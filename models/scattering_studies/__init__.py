@@ -1,0 +1,1 @@
+"""The scattering paper's comparisons, and harder ones. See docs/scattering.md."""

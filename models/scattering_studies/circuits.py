@@ -1,0 +1,63 @@
+"""Which faults of a circuit give the same output, whatever reads it, and what learning the wavelet adds."""
+
+import numpy as np
+from sklearn.neighbors import KNeighborsClassifier
+
+from drivewatch.host.dataset import simulator_of
+from drivewatch.host.evaluation import score
+from drivewatch.host.frontend.lifting import FIXED_WAVELETS
+from drivewatch.host.frontend.stage import Reals
+from drivewatch.host.recipe import Recipe
+from drivewatch.host.spice import FaultyCircuit
+from drivewatch.models.scattering_studies.trials import Rows, Split, metrics_of, with_wavelet
+
+POINTS = 24
+"""Simulated along each faulty range."""
+ALIKE = 2
+"""At this many standard deviations of the noise apart, the best possible test errs once in six."""
+
+
+def mimics(recipe: Recipe) -> Rows:
+    """For each component, the other whose faults come nearest to its own, without noise and over all samples."""
+    simulator = simulator_of(recipe)
+    assert isinstance(simulator, FaultyCircuit)
+    circuit, sampling = simulator.circuit, (recipe.sensor.rate_hz, simulator.samples, simulator.substeps)
+    curves = {
+        name: np.array(
+            [[circuit.response({name: at}, *sampling) for at in np.linspace(*ends, POINTS)] for ends in one.faulty]
+        )
+        for name, one in circuit.components.items()
+    }
+    rows = []
+    for name, own in curves.items():
+        apart = {other: distances(own, curves[other]) / simulator.noise_v for other in curves if other != name}
+        nearest = min(apart, key=lambda other: float(np.median(apart[other])))
+        rows.append(
+            {"Fault": name, "Nearest": nearest, "Median distance": f"{np.median(apart[nearest]):.1f}"}
+            | {f"Share within {ALIKE}": float(np.mean(apart[nearest] < ALIKE))}
+        )
+    return rows
+
+
+def distances(points: Reals, curves: Reals) -> Reals:
+    """From each point to the nearest place on any of [curves, corners, coordinates], which run straight between."""
+    size = curves.shape[-1]
+    steps = np.diff(curves, axis=1).reshape(-1, size)
+    offsets = points.reshape(-1, 1, size) - curves[:, :-1].reshape(-1, size)
+    along = ((offsets * steps).sum(axis=2) / (steps**2).sum(axis=1).clip(1e-30)).clip(0, 1)
+    return np.linalg.norm(offsets - along[..., None] * steps, axis=2).min(axis=1)
+
+
+def alternatives(recipe: Recipe, split: Split) -> Rows:
+    training, test = split["train"], split["test"]
+    found = {
+        f"Fixed wavelet `{name}`, int8": metrics_of(with_wavelet(recipe, name), split)["int8"]
+        for name in FIXED_WAVELETS
+    }
+    neighbour = KNeighborsClassifier(1).fit(training.values[..., 0], training.classes[:, 0])
+    verdicts = neighbour.predict(test.values[..., 0])[:, None]
+    found["Nearest training record, on raw samples"] = score(recipe, test.classes, verdicts, test.reasons)
+    return [
+        {"Model": name, "By class": scores["accuracy"], "By group": scores.get("group_accuracy", scores["accuracy"])}
+        for name, scores in found.items()
+    ]
