@@ -109,7 +109,7 @@ def _bundle(folder: Path, name: str) -> Bundle:
 
 def slow_adc_recipe() -> str:
     """`igbt` for a controller's own ADC, averaging as many samples."""
-    table = tomllib.loads(find_recipe("igbt").read_text()) | {"name": SLOW}
+    table: dict[str, Any] = tomllib.loads(find_recipe("igbt").read_text()) | {"name": SLOW}
     table["sensor"] |= {"rate_hz": 96_000, "adc_bits": 12}
     table["data"]["simulator"]["settings"]["seconds"] = 320
     return tomli_w.dumps(table)

@@ -20,6 +20,7 @@ from drivewatch.models.igbt_cwt.inverter import STATES, Drift, Inverter
 
 NOISE_V = 1.1
 REFERENCE_SECONDS = 900
+OFF_GRID_OHM = 5e-5
 NEW_OHM = STATES[0][1]
 
 
@@ -45,7 +46,7 @@ class Trial:
     seconds: tuple[float, ...]
     noises_v: tuple[float, ...] = (NOISE_V,)
     rise_ohm: float = 0
-    """One switch of each unit has risen by this, so that any verdict is wrong."""
+    """One switch of each unit has risen by this, so that its unit should get no verdict."""
     summed: bool = False
     """Every sample is made, digitized and summed. Otherwise each mean is drawn from its distribution."""
 
@@ -54,7 +55,10 @@ class Trial:
         seed, times = (1 << 32) + zlib.crc32(repr(self).encode()), self.drift
         drift = Drift(bus=0.02 * times, load=0.05 * times, filter=0.02, gain=0.005 * times, offset_v=0.5 * times)
         units = _Units(
-            units=self.units, rise_ohm=self.rise_ohm, drift=drift if times else None, off_grid_ohm=5e-5 if times else 0
+            units=self.units,
+            rise_ohm=self.rise_ohm,
+            drift=drift if times else None,
+            off_grid_ohm=OFF_GRID_OHM if times else 0,
         )
         ron_ohm = np.array([units.switches(at, np.random.default_rng([seed, at]))[1] for at in range(self.units)])
         for (noise_v, seconds), dataset in self._datasets(monitors[0], units, seed).items():
@@ -88,6 +92,7 @@ def _outcome(monitor: Monitor, dataset: Dataset, changes: Integers) -> dict[str,
     """A refusal counts as wrong in `accuracy`; `unguarded` is the network's accuracy with every refusal ignored."""
     verdicts, reasons = judge_all(monitor, dataset)
     answered, right, mild = reasons == Reason.NONE, verdicts == dataset.classes, dataset.classes == 1
+    right &= changes <= 1e6 * OFF_GRID_OHM  # No class is right for a switch that has risen.
     estimating = replace(monitor.frontend, stages=monitor.frontend.stages[:2])
     estimates = np.vstack([given[ESTIMATES] for given, _ in dataset.through(estimating, monitor.recipe, "Estimating")])
     errors, sigmas = estimates[:, : changes.shape[1]] - changes, estimates[:, changes.shape[1] :]
