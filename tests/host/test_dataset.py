@@ -22,7 +22,7 @@ def test_simulated_cases_split_70_15_15_without_sharing():
 
 def test_augmentation_leaves_the_test_part_alone():
     recipe = read_recipe(find_recipe("igbt-cwt"))
-    assert [simulator_of(recipe, part).noise_v for part in PARTS] == [(0, 0.15), (0, 0.15), (0, 0)]
+    assert [simulator_of(recipe, part).noise_v for part in PARTS] == [(0.01, 0.08), (0.01, 0.08), (0, 0)]
 
 
 def test_no_sample_crosses_a_split_by_time(tmp_path):
