@@ -47,7 +47,7 @@ def test_the_board_follows_from_the_options():
     assert choose_board(None, find_core("m55")).name == "qemu-cortex-m55"
     with pytest.raises(InputError, match="has a cortex-m4, not a cortex-m55"):
         choose_board("nucleo-g474re", find_core("m55"))
-    with pytest.raises(InputError, match="choose from nucleo-g474re"):
+    with pytest.raises(InputError, match=r"choose from .*nucleo-g474re"):
         choose_board("arduino", None)
 
 
