@@ -41,7 +41,7 @@ def by_switch(scores: Scores) -> Figure:
 
 
 def against_averaging(times: Rows, noises: Rows) -> Figure:
-    figure = _figure("Accuracy with refusals counted as wrong; dotted, with refusals ignored", 12, 4.5)
+    figure = _figure("Accuracy with refusals counted as wrong; dotted, with refusals ignored", 12, 5)
     left, right = figure.subplots(1, 2, sharey=True)
     for axes, rows, along, keys, label in (
         (left, times, "seconds", ("monitor", "drift"), lambda key: key[0] + (", with drift" if key[1] else "")),
@@ -55,7 +55,8 @@ def against_averaging(times: Rows, noises: Rows) -> Figure:
     left.plot(0.1, max(PAPER_NOISY.values()), "kx", label="The paper's best")
     left.set(xlabel="Averaging time under 1.1 V of noise, s", ylabel="%")
     right.set(xlabel="Noise on each sensor, V")
-    figure.legend(loc="outside right center", fontsize="small")
+    for axes in (left, right):
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3, fontsize="small")
     return figure
 
 

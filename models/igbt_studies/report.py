@@ -83,7 +83,7 @@ def trial_table(name: str, rows: Iterable[Mapping[str, Any]]) -> str:
         ]
         for row in rows
     )
-    return _table(f"Trial {name}", [*header, METRICS[3], "Error / sigma, micro-ohm", "Reasons"], cells)
+    return _table(f"Trial `{name}`", [*header, METRICS[3], "Error / sigma, micro-ohm", "Reasons"], cells)
 
 
 def _beside(ours: float, paper: float) -> str:
