@@ -11,17 +11,14 @@ import numpy as np
 from pydantic import (
     BeforeValidator,
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     ValidationError,
 )
 from pydantic import model_validator as validator
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.alarm import AlarmSettings
-from drivewatch.host.captures.layout import Layout
+from drivewatch.host.data_settings import Data
 from drivewatch.host.decision import ArgmaxSettings
 from drivewatch.host.frontend.chain import AnyAcquisition, AnyStage
 from drivewatch.host.frontend.estimate import EstimateSettings
@@ -30,103 +27,9 @@ from drivewatch.host.frontend.sliding import SlidingSettings
 from drivewatch.host.frontend.stage import Signal
 from drivewatch.host.plugin import Plugin, describe
 from drivewatch.host.settings import Settings
+from drivewatch.host.training.settings import Adversarial, Baseline, Training
 
 MAX_RECIPE_BYTES = 1 << 20
-Share = Annotated[float, Field(gt=0, lt=1)]
-
-
-class Rule(Settings):
-    """What captures do not state themselves, for those whose name, any channel's name or label matches a pattern."""
-
-    files: list[str] = Field(default_factory=list)
-    channels: list[str] = Field(default_factory=list)
-    values: list[str] = Field(default_factory=list)
-    """Patterns for the value of `data.label_column`."""
-    rate_hz: PositiveFloat | None = None
-    labels: dict[str, str] = Field(default_factory=dict)
-    conditions: dict[str, str] = Field(default_factory=dict)
-    skip_s: NonNegativeFloat = 0
-    """Leaves out the start, while the machine settles."""
-
-
-class Data(Settings):
-    simulator: Plugin | None = None
-    augment: dict[str, Any] = Field(default_factory=dict)
-    """Settings of the simulator that replace its own for training and validation, but not for the test."""
-    files: Annotated[list[str], Field(min_length=1)] = Field(default_factory=lambda: ["*"])
-    """Patterns for the captures to use in a folder without a manifest."""
-    layout: Layout = Layout()
-    label_column: str = ""
-    """A column whose value changes over time. Each stretch of one value is a recording of its own."""
-    label_file: str = ""
-    """Where that column is, if not in the capture. Each of its rows then stands for equally many samples."""
-    sequence: list[str] = Field(default_factory=list)
-    """In place of that column: the values that equal stretches of each capture have, in order."""
-    rules: list[Rule] = Field(default_factory=list)
-    split_by: Literal["recording", "time"] = "recording"
-    validation: Share = 0.15
-    test: Share = 0.15
-    overlap: Annotated[int, Field(ge=1, le=64)] = 1
-    """Each training sample lies in this many windows. Validation and test windows never overlap."""
-
-    @validator(mode="after")
-    def _leaves_training_data(self) -> Self:
-        if self.validation + self.test >= 1:
-            raise ValueError("validation and test leave nothing to train on")
-        if self.augment and self.simulator is None:
-            raise ValueError("augment needs a simulator")
-        if not self.label_column and (self.label_file or (not self.sequence and any(r.values for r in self.rules))):
-            raise ValueError("label_file, and a rule's values, need a label_column")
-        if self.label_column and self.sequence:
-            raise ValueError("sequence takes the place of label_column; give one of them")
-        return self
-
-
-class Training(Settings):
-    """AdamW on a one-cycle schedule."""
-
-    epochs: PositiveInt = 12
-    batch_size: Annotated[int, Field(ge=2)] = 32
-    learning_rate: PositiveFloat = 3e-3
-    weight_decay: NonNegativeFloat = 1e-2
-    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0
-
-
-class Adversarial(Settings):
-    """A Wasserstein GAN with gradient penalty, which trains the critic of an anomaly monitor."""
-
-    plain_rounds: NonNegativeInt = 4
-    disturbed_rounds: NonNegativeInt = 4
-    steps: PositiveInt = 200
-    """Of the generator, in each round."""
-    critic_steps: PositiveInt = 3
-    """For each of those."""
-    batch_size: Annotated[int, Field(ge=2)] = 128
-    critic_rate: PositiveFloat = 0.03
-    generator_rate: PositiveFloat = 1e-3
-    generator_width: PositiveInt = 64
-    gradient_penalty: PositiveFloat = 10
-    disturbances: list[list[float]] = Field(default_factory=list)
-    """Patterns of offsets, with a value for each channel that reaches to_int8. By default all alike, and each alone."""
-    disturbance_size: PositiveFloat = 8
-    """In standard deviations of the healthy records."""
-    interpolate: str = ""
-    """A numeric condition. Records taken at neighbouring values of it are blended into more."""
-
-    @validator(mode="after")
-    def _has_a_round(self) -> Self:
-        if not self.plain_rounds + self.disturbed_rounds:
-            raise ValueError("needs at least one round")
-        return self
-
-
-class Baseline(Settings):
-    """Linear discriminants on the output of one stage, or limits on it for anomalies, to set beside the network."""
-
-    stage: str = "to_int8"
-    mean_over_time: bool = True
-    direction: Literal["up", "down", "both"] = "both"
-    """Which way a value must pass its limit to be an anomaly."""
 
 
 def _argmax_by_default(table: Any) -> Any:

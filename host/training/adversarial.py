@@ -21,8 +21,8 @@ from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.host.alarm import AlarmSettings, Bounds
 from drivewatch.host.frontend.to_int8 import INPUT_SCALE
 from drivewatch.host.progress import progress
-from drivewatch.host.recipe import Adversarial
 from drivewatch.host.training.critic import Preconditioned, Whitening, generator
+from drivewatch.host.training.settings import Adversarial
 
 MAX_VALUES = 1024
 """In a record. Whitening needs their whole covariance."""
