@@ -1,10 +1,11 @@
 """Boards. The linker script and the emulators' set-up follow from one small TOML file each."""
 
 import tomllib
+from itertools import accumulate
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from drivewatch.codegen.cores import Core, find_core
 from drivewatch.codegen.errors import InputError
@@ -13,14 +14,44 @@ from drivewatch.hil.sources import FIRMWARE
 BOARDS = FIRMWARE / "boards"
 DEFAULT_BOARD = "nucleo-g474re"
 
+Word = Annotated[int, Field(ge=0, lt=1 << 32)]
+
 
 class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Memory(_Table):
-    origin: int = Field(ge=0, lt=1 << 32, multiple_of=128)
+    origin: Word = Field(multiple_of=128)
     bytes: int = Field(gt=0, le=1 << 28)
+
+    @property
+    def end(self) -> int:
+        return self.origin + self.bytes
+
+
+class Sectors(_Table):
+    """A run of erase sectors of one size."""
+
+    count: int = Field(gt=0, le=1 << 16)
+    bytes: int = Field(gt=0, multiple_of=128)
+
+
+class PartRegister(_Table):
+    """On the right part, the word at `address`, masked, equals `value`."""
+
+    name: str
+    address: Word = Field(multiple_of=4)
+    mask: Word = 0xFFFF_FFFF
+    value: Word
+
+
+class Flashing(_Table):
+    target: str
+    """pyOCD's name for the part."""
+    sectors: tuple[Sectors, ...] = Field(min_length=1)
+    """In order, from the flash's origin to its end."""
+    part: tuple[PartRegister, ...] = Field(min_length=1)
 
 
 class RenodePlatform(_Table):
@@ -36,9 +67,41 @@ class Board(_Table):
     baud: int = Field(default=115_200, gt=0)
     flash: Memory
     ram: Memory
+    record_bytes: int = Field(default=0, ge=0, multiple_of=128)
+    """Whole sectors at the end of flash, which are kept for the commissioning record."""
+    flashing: Flashing | None = None
     renode: RenodePlatform | None = None
     qemu: tuple[str, ...] = ()
     """The arguments that choose one of QEMU's machines."""
+
+    @property
+    def image_flash(self) -> Memory:
+        """What an image may fill."""
+        return Memory(origin=self.flash.origin, bytes=self.flash.bytes - self.record_bytes)
+
+    @property
+    def record(self) -> Memory | None:
+        return Memory(origin=self.image_flash.end, bytes=self.record_bytes) if self.record_bytes else None
+
+    @property
+    def sectors(self) -> list[Memory]:
+        sizes = [run.bytes for run in self.flashing.sectors for _ in range(run.count)] if self.flashing else []
+        origins = accumulate(sizes, initial=self.flash.origin)
+        return [Memory(origin=origin, bytes=size) for origin, size in zip(origins, sizes, strict=False)]
+
+    @model_validator(mode="after")
+    def _check_memory_map(self) -> Self:
+        if self.flash.origin < self.ram.end and self.ram.origin < self.flash.end:
+            raise ValueError("flash and ram overlap")
+        if self.record_bytes >= self.flash.bytes:
+            raise ValueError(f"record_bytes leaves none of the {self.flash.bytes:,} bytes of flash for an image")
+        if self.flashing:
+            if (total := sum(run.count * run.bytes for run in self.flashing.sectors)) != self.flash.bytes:
+                raise ValueError(f"flashing.sectors add up to {total:,} bytes, but flash has {self.flash.bytes:,}")
+            if self.record and self.record.origin not in (sector.origin for sector in self.sectors):
+                last = self.sectors[-1].bytes
+                raise ValueError(f"record_bytes must be whole sectors, the last of which has {last:,} bytes")
+        return self
 
     @property
     def counts_instructions(self) -> bool:
@@ -55,8 +118,10 @@ def find_board(name: str) -> Board:
     try:
         board = Board.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")) | {"name": path.stem})
     except ValidationError as error:
-        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        raise InputError(f"{path}: {faults}") from error
+        faults = (
+            (".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")) for each in error.errors()
+        )
+        raise InputError(f"{path}: " + "; ".join(": ".join(filter(None, fault)) for fault in faults)) from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
     for folder in (path.parent, BOARDS):

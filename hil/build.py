@@ -85,7 +85,7 @@ def link_firmware(objects: Path, board: Board, toolchain: Toolchain, elf: Path) 
     names = sorted(path.name for path in objects.glob("*.o"))
 
     def link(stack_bytes: int, **limit: int) -> Image:
-        flash, ram = (memory.model_copy(update=limit) for memory in (board.flash, board.ram))
+        flash, ram = (memory.model_copy(update=limit) for memory in (board.image_flash, board.ram))
         script = render("app/firmware.ld.j2", flash=flash, ram=ram, stack_bytes=stack_bytes, parts=footprint.PARTS)
         (objects / "firmware.ld").write_text(script)
         toolchain.link(objects, "firmware.ld", [f"./{name}" for name in names], elf)
