@@ -1,0 +1,1 @@
+"""Stock networks, which a recipe names and shapes with no code of its own. Importing them needs torch."""
