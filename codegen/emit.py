@@ -34,6 +34,7 @@ class Sources:
     arena_bytes: int
     constant_bytes: dict[Layer, int]
     table_bytes: int
+    functions: dict[Layer, str]
 
 
 def comment(text: str) -> str:
@@ -43,6 +44,10 @@ def comment(text: str) -> str:
 
 def emit(graph: Graph, network: Network, plan: Plan, name: str, origin: str, core: Core, stream: bool) -> Sources:
     return _Emitter(network, plan, name, stream).emit(graph, origin, core)
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
 
 
 @cache
@@ -127,7 +132,8 @@ class _Emitter:
         if any(routine.assembly for _, routine in self.routines.values()):
             templates[f"{self.name}_kernels.S"] = "kernels.S.j2"
         files = {file: self._render(template, **values) for file, template in templates.items()}
-        return Sources(files, arena_bytes, self.constant_bytes, length * word_bytes)
+        symbols = {layer: f"{self.name}_layer_{code}" for layer, code in codes.items()}
+        return Sources(files, arena_bytes, self.constant_bytes, length * word_bytes, symbols)
 
     def _address(self, place: Place) -> int:
         in_flash = isinstance(place.home, Buffer)
@@ -175,4 +181,4 @@ class _Emitter:
 
     def _render(self, template: str, **values: object) -> str:
         functions: dict[str, Callable[..., str]] = {"use": self._use, "helper": self._helper}
-        return _environment().get_template(template).render(name=self.name, **functions, **values)
+        return render(template, name=self.name, **functions, **values)

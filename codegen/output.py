@@ -40,6 +40,19 @@ def output_folder(target: Path) -> Iterator[Path]:
             _swap([(staged, target, earlier)])
 
 
+def write_file(target: Path, content: bytes, mark: bytes) -> None:
+    """Write one file, whole or not at all. It replaces only a file of ours, which has `mark` in its first kilobyte."""
+    target = target.resolve()
+    if target.is_dir():
+        raise InputError(f"{target} is a folder; name a file for the output")
+    if target.exists() and not (target.is_file() and mark in _start(target)):
+        raise InputError(f"{target} is in the way, and drivewatch did not write it; move it away")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".drivewatch-", dir=target.parent) as scratch:
+        (staged := Path(scratch, target.name)).write_bytes(content)
+        staged.replace(target)
+
+
 def remove_output(target: Path) -> None:
     """Take away what `output_folder` put in `target`, and the folder too unless it holds other files."""
     with output_folder(target):
@@ -86,6 +99,11 @@ def _written(target: Path) -> dict[str, str]:
 def _files(folder: Path, entries: set[str]) -> list[str]:
     paths = (path for entry in entries - {MANIFEST} for path in (folder / entry, *(folder / entry).rglob("*")))
     return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_symlink() or path.is_file())
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(1024)
 
 
 def _digest(path: Path) -> str:

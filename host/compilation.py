@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
 
 from drivewatch.codegen.compiler import Library, Options, compile_graph
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.graph import Graph
 from drivewatch.codegen.importers import load_graph
+from drivewatch.codegen.output import output_folder
+from drivewatch.codegen.projects import project_files
 from drivewatch.host.resolve import find_model
 
 if TYPE_CHECKING:  # Monitors take a second to import, which a bare network need not wait for.
@@ -44,3 +47,30 @@ def compile_model(model: LoadedModel, options: Options) -> Library | MonitorLibr
     from drivewatch.host.library import compile_monitor
 
     return compile_monitor(model.content, options)
+
+
+def write_library(library: Library | MonitorLibrary, output: Path) -> None:
+    """Its C, the files of the build systems, and its report."""
+    files = library.files | project_files(library.report["name"], library.files)
+    with output_folder(output) as folder:
+        for file, text in (files | {"report.json": json.dumps(library.report, indent=1) + "\n"}).items():
+            (folder / file).parent.mkdir(exist_ok=True)
+            (folder / file).write_text(text, encoding="utf-8", newline="\n")
+
+
+def compile_library(
+    model: str,
+    output: Path,
+    *,
+    name: str | None = None,
+    cpu: str = Options.cpu,
+    kernels: Literal["tuned", "cmsis-nn"] = "tuned",
+    stream: bool = False,
+    ram: int | None = None,
+    calibrate: Path | None = None,
+) -> dict[str, Any]:
+    """All that `drivewatch compile` does. Returns the report."""
+    loaded = load_model(model, calibrate)
+    library = compile_model(loaded, Options(name or loaded.default_name, cpu, kernels, stream, ram))
+    write_library(library, output)
+    return library.report

@@ -2,11 +2,13 @@
 
 import math
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from drivewatch.codegen import emit
 from drivewatch.codegen.compiler import STACK_BYTES, TAKEN_NAMES, Library, Options, compile_graph
 from drivewatch.codegen.errors import BudgetError, CheckError, InputError
 from drivewatch.hil.build import Subject
@@ -52,6 +54,7 @@ def compile_monitor(bundle: Bundle, options: Options) -> MonitorLibrary:
         )
     network = _compile_network(monitor, replace(options, name=net, stream=True))
     plan = plan_monitor(monitor, net, network.arena_bytes)
+    types = render("monitor/dw_monitor.h.j2", reasons=list(Reason))
     values: dict[str, Any] = {
         "name": name,
         "NAME": name.upper(),
@@ -59,11 +62,13 @@ def compile_monitor(bundle: Bundle, options: Options) -> MonitorLibrary:
         "plan": plan,
         "recipe": monitor.recipe,
         "digest": bundle.digest,
+        "types_crc": zlib.crc32(types.encode()),
+        "sections": emit.render("sections.h.j2", name=name, code=f"{name}.c", constants="filters and tables"),
         "record_values": math.prod(monitor.recipe.signals[monitor.frontend.acquisition.kind].shape),
     }
     values["blocks"] = partial(_blocks, plan, values)
     files = {f"{name}.{suffix}": render(f"monitor/monitor.{suffix}.j2", **values) for suffix in "hc"}
-    files["dw_monitor.h"] = render("monitor/dw_monitor.h.j2", reasons=list(Reason))
+    files["dw_monitor.h"] = types
     while wanted := set(re.findall(r'^#include "(dw_\w+\.h)"', "".join(files.values()), re.M)) - files.keys():
         files |= {header: (FIRMWARE / "monitor" / header).read_text(encoding="utf-8") for header in sorted(wanted)}
     return MonitorLibrary(name, files, network, plan)

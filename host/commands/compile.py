@@ -18,23 +18,18 @@ def compile(
     calibrate: Calibrate = None,
     as_json: Json = False,
 ) -> None:
-    """Write a self-contained C library, and report each layer's kernel, cycles and memory."""
-    from drivewatch.codegen.compiler import Options
-    from drivewatch.codegen.output import output_folder
+    """Write a C library for plain builds, CMake, Zephyr and PlatformIO, and report each layer's cycles and memory."""
     from drivewatch.codegen.report import print_report
-    from drivewatch.host.compilation import compile_model, load_model
+    from drivewatch.host.compilation import compile_library
 
     if cmsis_nn and kernels == "cmsis-nn":
         from drivewatch.hil.cmsis_nn import find_cmsis_nn
 
         find_cmsis_nn(cmsis_nn)  # The library is the same for every release, but a wrong path should not wait.
-    loaded = load_model(model, calibrate)
-    library = compile_model(loaded, Options(name or loaded.default_name, cpu, kernels, stream, ram))
-    report = json.dumps(library.report, indent=1)
-    with output_folder(output) as folder:
-        for file, text in (library.files | {"report.json": report + "\n"}).items():
-            (folder / file).write_text(text, encoding="utf-8", newline="\n")
+    report = compile_library(
+        model, output, name=name, cpu=cpu, kernels=kernels, stream=stream, ram=ram, calibrate=calibrate
+    )
     if as_json:
-        print(report)
+        print(json.dumps(report, indent=1))
     else:
-        print_report(library.report)
+        print_report(report)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.codegen.output import MANIFEST, output_folder
+from drivewatch.codegen.output import MANIFEST, output_folder, write_file
 
 
 def write(target, **files):
@@ -74,3 +74,16 @@ def test_an_interruption_between_two_renames_is_undone(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         write(tmp_path, a="2", b="2")
     assert [(tmp_path / name).read_text() for name in "ab"] == ["1", "1"]
+
+
+def test_a_single_file_replaces_only_one_with_our_mark(tmp_path):
+    for content in (b"ours 1", b"ours 2"):
+        write_file(tmp_path / "new/report", content, b"ours")
+    (tmp_path / "new/notes").write_text("mine")
+    for name, message in (("new/notes", "did not write it"), ("new", "is a folder")):
+        with pytest.raises(InputError, match=message):
+            write_file(tmp_path / name, b"ours 3", b"ours")
+    assert {path.name: path.read_text() for path in (tmp_path / "new").iterdir()} == {
+        "report": "ours 2",
+        "notes": "mine",
+    }
