@@ -1,0 +1,1 @@
+"""Demagnetization and bearing damage of a PMSM, from vibration and current."""

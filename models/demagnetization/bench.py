@@ -1,0 +1,59 @@
+"""The paper's experiment: three states of the motor at each of its speeds and loads. Each case is another motor."""
+
+from itertools import product
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from drivewatch.host.simulator import Case, Simulator
+from drivewatch.models.demagnetization.motor import POLES, RATED_RPM, Fault, Run, Unit
+
+STATES = ("healthy", "demagnetized", "bearing")
+SPEED_ERROR = 0.005
+
+
+class Bench(Simulator):
+    rpm: Annotated[list[Annotated[int, Field(ge=500, le=RATED_RPM)]], Field(min_length=1)] = [2000, 2500, 3000, 3500]  # noqa: RUF012
+    load_percent: Annotated[list[Annotated[int, Field(ge=0, le=100)]], Field(min_length=1)] = [0, 25, 50, 80, 100]  # noqa: RUF012
+    motors: PositiveInt = 100
+    """In each state, at each operating point."""
+    samples: Annotated[int, Field(ge=64, le=1 << 20)] = 4096
+    reduced_poles: Annotated[list[Annotated[int, Field(ge=1, le=POLES)]], Field(min_length=1)] = [1, 2, 3, 6]  # noqa: RUF012
+    lost_width: tuple[Annotated[float, Field(ge=0, le=0.5)], Annotated[float, Field(ge=0, le=0.5)]] = (0.15, 0.4)
+    stress_minutes: tuple[Annotated[float, Field(ge=0, le=60)], Annotated[float, Field(ge=0, le=60)]] = (10, 60)
+
+    def __len__(self) -> int:
+        return self.motors * len(self._settings())
+
+    def group(self, index: int) -> str:
+        rpm, load, _ = self._setting(index)
+        return f"{rpm} rpm {load} %"
+
+    def case(self, index: int, rate_hz: int, seed: int) -> Case:
+        rpm, load, state = self._setting(index)
+        # The fault has a generator of its own, so that nothing else depends on it.
+        random, chance = np.random.default_rng([seed, rpm, load, index]).spawn(2)
+        fault, extent = self._fault(state, chance)
+        run = Run(
+            Unit.drawn(random), fault, rpm * random.normal(1, SPEED_ERROR), load / 100, self.samples, rate_hz, random
+        )
+        conditions = {"rpm": str(rpm), "load_percent": str(load), "extent": extent}
+        return Case(run.measured().astype(np.float32), {"fault": state}, conditions=conditions)
+
+    def _fault(self, state: str, random: np.random.Generator) -> tuple[Fault, str]:
+        if state == "demagnetized":
+            poles = random.choice(self.reduced_poles)
+            lost = random.uniform(*self.lost_width) * (random.permutation(POLES) < poles)
+            return Fault(lost_width=tuple(lost)), f"{poles} of {POLES} poles"
+        if state == "bearing":
+            minutes = random.uniform(*self.stress_minutes)
+            return Fault(stress_minutes=minutes), f"{'under' if minutes < 30 else 'over'} 30 minutes"
+        return Fault(), "none"
+
+    def _settings(self) -> list[tuple[int, int, str]]:
+        return list(product(self.rpm, self.load_percent, STATES))
+
+    def _setting(self, index: int) -> tuple[int, int, str]:
+        settings = self._settings()
+        return settings[index % len(settings)]
