@@ -1,0 +1,1 @@
+"""Shorted turns in a permanent-magnet synchronous motor, simulated."""
