@@ -46,25 +46,45 @@ def unpack_reference(average: Average, record: bytes) -> tuple[Integers, int]:
     return means, periods
 
 
-def load_reference(
-    monitor: Monitor, path: Path, rate_hz: float | None = None, names: Sequence[str] = (), save: Path | None = None
-) -> Integers:
-    """From a commissioning record, or from all of a capture. `save` names a new file for the record."""
-    average = monitor.frontend.acquisition
-    assert isinstance(average, Average)
-    if (record := _record_in(path)) is not None:
-        try:
-            means, periods = unpack_reference(average, record)
-        except ValueError as error:
-            raise InputError(f"{path} cannot serve as a reference: {error}") from error
-    else:
+def leading_record(memory: bytes) -> bytes | None:
+    """The record, of any set-up, with which `memory` starts. Only its checksum tells where it ends."""
+    crc = zlib.crc32(memory[: _HEADER.size])
+    for end in range(_HEADER.size + 4, len(memory) + 1, 4) if memory.startswith(MAGIC) else ():
+        if memory[end - 4 : end] == crc.to_bytes(4, "little"):
+            return memory[:end]
+        crc = zlib.crc32(memory[end - 4 : end], crc)
+    return None
+
+
+def read_record(monitor: Monitor, path: Path, rate_hz: float | None = None, names: Sequence[str] = ()) -> bytes:
+    """One that suits the monitor, from a commissioning record or from all of a capture."""
+    average = average_of(monitor)
+    if (record := _record_in(path)) is None:
         stream = longest(
             average, to_stream(read_capture(path, monitor.recipe.data.layout), monitor.recipe, rate_hz, names)
         )
-        means, periods = commission(average, stream, str(path)), stream.periods or average.periods
+        return pack_reference(average, commission(average, stream, str(path)), stream.periods or average.periods)
+    try:
+        unpack_reference(average, record)
+    except ValueError as error:
+        raise InputError(f"{path} cannot serve as a reference: {error}") from error
+    return record
+
+
+def load_reference(
+    monitor: Monitor, path: Path, rate_hz: float | None = None, names: Sequence[str] = (), save: Path | None = None
+) -> Integers:
+    """The means of `read_record`. `save` names a new file for the record."""
+    record = read_record(monitor, path, rate_hz, names)
     if save:
-        _write_new(save, pack_reference(average, means, periods))
-    return means
+        save_record(save, record)
+    return unpack_reference(average_of(monitor), record)[0]
+
+
+def average_of(monitor: Monitor) -> Average:
+    """The acquisition of a monitor that takes a reference."""
+    assert isinstance(monitor.frontend.acquisition, Average)
+    return monitor.frontend.acquisition
 
 
 def _record_in(path: Path) -> bytes | None:
@@ -76,7 +96,7 @@ def _record_in(path: Path) -> bytes | None:
     return start if start.startswith(MAGIC) or path.suffix.lower() == SUFFIX else None
 
 
-def _write_new(path: Path, record: bytes) -> None:
+def save_record(path: Path, record: bytes) -> None:
     if path.exists() and _record_in(path) != record:
         raise InputError(f"{path} exists, and a unit's record when new cannot be made again; name a new file")
     with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
