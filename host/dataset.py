@@ -1,28 +1,36 @@
 """Labelled records for one part of the split, from the recipe's simulator or from a folder of captures."""
 
-import hashlib
-import tomllib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.host.captures.capture import Capture
-from drivewatch.host.captures.readers import READERS, list_captures, read_capture
-from drivewatch.host.captures.sampling import capture_rate_hz, matching_rules, to_stream, to_streams, unbroken
+from drivewatch.host.captures.readers import read_capture
+from drivewatch.host.captures.sampling import to_stream, unbroken
+from drivewatch.host.cases import case_indices, describe_cases, simulator_of
+from drivewatch.host.cases import with_simulator as with_simulator
+from drivewatch.host.data_settings import PARTS, Part
+from drivewatch.host.download import downloaded
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.stage import BATCH_VALUES, Integers, Record
-from drivewatch.host.manifest import MANIFEST, PARTS, Entry, Part, read_manifest
+from drivewatch.host.labels import Labelled, read_labelled
+from drivewatch.host.labels import capture_entries as capture_entries
+from drivewatch.host.labels import stretches as stretches
 from drivewatch.host.monitor import Stream, commission
 from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe
-from drivewatch.host.simulator import Case, Simulator
+from drivewatch.host.simulator import Case
+from drivewatch.host.split import HELD_OUT, Split, class_names, split_recordings, streams_in
+
+LEAST_RECORDS: dict[Part, int] = {"train": 3, "validation": 1, "test": 1}
+"""Of each class, not counting overlaps."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class Recording:
     """Of a simulated long average, in place of the stream's records. The stream is then a condensed stand-in."""
     conditions: dict[str, str] = field(default_factory=dict)
     phases: dict[str, float] = field(default_factory=dict)
+    name: str = ""
 
 
 Loader = Callable[[], Recording]
@@ -47,6 +56,8 @@ class Origin:
     ends_s: NDArray[np.float64]
     conditions: dict[str, str]
     phases: dict[str, float]
+    name: str = ""
+    """Of the capture; empty for a simulated case."""
 
 
 @dataclass(frozen=True)
@@ -78,67 +89,116 @@ class Dataset:
             yield frontend.apply(batch.values, batch.references, batch.reasons)
 
 
+def data_folder(recipe: Recipe, folder: Path | None = None) -> Path | None:
+    """The first that is given of `folder`, the recipe's own and its download. None means its simulator."""
+    if folder or recipe.data.folder:
+        return folder or Path(recipe.data.folder or "")
+    return recipe.data.download and downloaded(recipe.data.download)
+
+
 def load_dataset(recipe: Recipe, part: Part | None, folder: Path | None = None) -> Dataset:
-    """`part` None takes everything. A folder takes the place of the simulator."""
+    """`part` None takes everything. A folder takes the place of the recipe's own data."""
+    if not (folder := data_folder(recipe, folder)):
+        made = (load() for load in progress(simulated(recipe, part), "Reading"))
+        # An anomaly monitor never learns from a fault.
+        kept = (each for each in made if part in ("test", None) or not recipe.is_anomaly(each.classes))
+        return _stacked(recipe, part, kept, "the simulator")
+    recordings = read_labelled(recipe, folder)
+    parts = split_recordings(recipe, recordings).parts if part else dict.fromkeys(recordings, frozenset(PARTS))
+    return captured(recipe, part, folder, parts)
+
+
+def load_parts(recipe: Recipe, folder: Path | None = None) -> tuple[dict[Part, Dataset], dict[str, Any]]:
+    """With what a bundle's metrics say of the data and of its split."""
+    if not (folder := data_folder(recipe, folder)):
+        datasets = {part: load_dataset(recipe, part) for part in PARTS}
+        return datasets, {"data": "simulated", "split": {"method": _method(describe_cases(recipe))}}
+    recordings = read_labelled(recipe, folder)
+    split = split_recordings(recipe, recordings)
+    _require_enough(recipe, recordings, split)
+    method = _method({part: ", and ".join(split.methods[part]) for part in HELD_OUT})
+    if short := [each.name for each in recordings if each not in split.parts]:
+        method += f" Left out as shorter than one record: {len(short)} recording(s), such as {short[0]}."
+    if untested := split.classes("train") - split.classes("test"):
+        method += f" The test has no {class_names(recipe, untested)}."
+    listed = [
+        {"name": each.name, "fingerprint": each.fingerprint, "parts": [part for part in PARTS if part in parts]}
+        for each, parts in split.parts.items()
+    ]
+    stated = {
+        "method": method,
+        **({"folder": str(folder.resolve())} if recipe.data.folder else {}),
+        "recordings": listed,
+    }
+    return {part: captured(recipe, part, folder, split.parts) for part in PARTS}, {"data": "captures", "split": stated}
+
+
+def _method(methods: Mapping[Any, str]) -> str:
+    return f"Test: {methods['test']}. Validation: {methods['validation']}."
+
+
+def _require_enough(recipe: Recipe, recordings: list[Labelled], split: Split) -> None:
+    """A part that the user has chosen may lack a class, unless it is the training part."""
+    length, rate_hz = recipe.acquisition.design(recipe.sensor).record_samples, recipe.sensor.rate_hz
+    every = [(0, 0)] if recipe.finds_anomalies else [(h, at) for h, n in enumerate(recipe.classes) for at in range(n)]
+    for part, least in LEAST_RECORDS.items():
+        counts: Counter[tuple[int, int]] = Counter()
+        for each, parts in split.parts.items():
+            streams = unbroken(streams_in(recipe, each, parts, part), recipe)
+            counts.update(dict.fromkeys(enumerate(each.classes), sum(len(one.counts) // length for one in streams)))
+        for head, at in every if part == "train" else sorted(split.classes(part) & set(every)):
+            if counts[head, at] < least:
+                own = [each.samples for each in recordings if each.classes[head] == at]
+                raise InputError(
+                    f"class {class_names(recipe, [(head, at)])} has too little data: its {len(own)} recording(s) last "
+                    f"{sum(own) / rate_hz:.3g} s and leave {counts[head, at]} record(s) of {length / rate_hz:.3g} s "
+                    f"for the {part} part, which needs {least}. Add recordings of it, shorten the record, "
+                    "or leave the class out"
+                )
+
+
+def captured(recipe: Recipe, part: Part | None, folder: Path, parts: Mapping[Labelled, Iterable[Part]]) -> Dataset:
+    """`parts` has those that each recording lies in."""
+    acquisition, layout = recipe.acquisition.design(recipe.sensor), recipe.data.layout
+
+    @cache
+    def reference(name: str) -> Integers:
+        return commission(acquisition, to_stream(read_capture(folder / name, layout), recipe), str(folder / name))
+
+    def recordings() -> Iterator[Recording]:
+        for each, own in parts.items():
+            for stream in unbroken(streams_in(recipe, each, set(own), part) if part else each.streams, recipe):
+                when_new = reference(each.entry.reference) if recipe.needs_reference else None
+                yield Recording(stream, each.classes, when_new, conditions=each.conditions, name=each.name)
+
+    return _stacked(recipe, part, recordings(), str(folder))
+
+
+def _stacked(recipe: Recipe, part: Part | None, recordings: Iterable[Recording], source: str) -> Dataset:
     acquisition = recipe.acquisition.design(recipe.sensor)
     signal = recipe.signals[acquisition.kind]
     overlap = recipe.data.overlap if part == "train" else 1
     offsets = np.unique(np.arange(overlap) * acquisition.record_samples // overlap)
     rows: list[tuple[Integers, Integers | None, int, list[int]]] = []
     origins, blank = [], np.zeros(signal.shape, signal.dtype)
-    for recording in _recordings(recipe, part, folder):
+    for recording in recordings:
         for offset in offsets:
             stream = recording.stream.cut(offset, len(recording.stream.counts))
             if found := [recording.drawn] if recording.drawn else list(stream.records(acquisition)):
                 ends_s = np.array([record.end for record in found]) / recipe.sensor.rate_hz
                 span = slice(len(rows), len(rows) + len(found))
-                origins.append(Origin(span, ends_s, recording.conditions, recording.phases))
+                origins.append(Origin(span, ends_s, recording.conditions, recording.phases, recording.name))
             for record in found:
                 values = blank if record.values is None else record.values
                 rows.append((values, recording.reference, record.reason, recording.classes))
     if not rows:
         raise InputError(
-            f"{folder or 'the simulator'} gives no whole record of {acquisition.record_samples} samples for the "
+            f"{source} gives no whole record of {acquisition.record_samples} samples for the "
             f"{part or 'whole'} set; add data, or change the split"
         )
     records, references, reasons, classes = zip(*rows, strict=True)
     stacked = np.stack(references) if recipe.needs_reference else None
     return Dataset(np.array(records), stacked, np.array(reasons, np.uint8), np.array(classes), origins=tuple(origins))
-
-
-def _recordings(recipe: Recipe, part: Part | None, folder: Path | None) -> Iterator[Recording]:
-    """An anomaly monitor never learns from a fault."""
-    made = _captured(recipe, part, folder) if folder else (go() for go in progress(simulated(recipe, part), "Reading"))
-    return (each for each in made if part in ("test", None) or not _is_anomaly(recipe, each.classes))
-
-
-def _is_anomaly(recipe: Recipe, classes: list[int]) -> bool:
-    return recipe.finds_anomalies and any(classes)
-
-
-def simulator_of(recipe: Recipe, part: Part | None = None) -> Simulator:
-    if recipe.data.simulator is None:
-        raise InputError(f"{recipe.name} has no simulator, as it learns from recordings; name their folder with --data")
-    settings = recipe.data.simulator.settings | (recipe.data.augment if part in ("train", "validation") else {})
-    return recipe.data.simulator.model_copy(update={"settings": settings}).create(Simulator)  # type: ignore[type-abstract]
-
-
-def with_simulator(recipe: Recipe, changes: Sequence[str]) -> Recipe:
-    """Each change is a line of TOML that replaces one of the simulator's settings."""
-    simulator_of(recipe)
-    assert recipe.data.simulator
-    try:
-        settings = recipe.data.simulator.settings | tomllib.loads("\n".join(changes))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"a change must be KEY=VALUE in TOML, such as 'levels=[0.1, 0.2]': {error}") from error
-    simulator = recipe.data.simulator.model_copy(update={"settings": settings})
-    return recipe.model_copy(update={"data": recipe.data.model_copy(update={"simulator": simulator})})
-
-
-def case_indices(recipe: Recipe, part: Part | None) -> list[int]:
-    """The simulator's cases in `part`, in a seeded order."""
-    order = np.random.default_rng(recipe.seed).permutation(len(simulator_of(recipe, part)))
-    return order[_span(recipe, part, len(order))].tolist()
 
 
 def simulated(recipe: Recipe, part: Part | None) -> list[Loader]:
@@ -182,112 +242,6 @@ def drawn_records(recipe: Recipe, case: Case) -> tuple[Record, Integers | None]:
 
     record = draw(case.samples, long.seconds)
     return record, None if case.reference is None else draw(case.reference, long.reference_seconds).values
-
-
-def _captured(recipe: Recipe, part: Part | None, folder: Path) -> Iterator[Recording]:
-    acquisition, layout = recipe.acquisition.design(recipe.sensor), recipe.data.layout
-
-    @cache
-    def reference(name: str) -> Integers:
-        return commission(acquisition, to_stream(read_capture(folder / name, layout), recipe), str(folder / name))
-
-    entries = capture_entries(recipe, folder)
-    if recipe.data.split_by == "recording":
-        entries = [replace(entry, part=entry.part or _drawn_part(recipe, folder, entry.file)) for entry in entries]
-    # Any file may hold an anomaly, and all of those are for the test.
-    every = part is None or (part == "test" and recipe.finds_anomalies)
-    for entry in progress([entry for entry in entries if every or entry.part in (part, None)], "Reading"):
-        capture = read_capture(folder / entry.file, layout)
-        for span, classes, conditions in _labelled_stretches(recipe, folder, entry, capture):
-            if recipe.needs_reference and not entry.reference:
-                raise InputError(f"{capture.path} has no reference; name one in the reference column of {MANIFEST}")
-            streams = to_streams(capture, recipe, span=span)
-            if part and not _is_anomaly(recipe, classes):
-                streams = _part_of(recipe, part, streams) if entry.part is None else streams * (entry.part == part)
-            for stream in unbroken(streams, recipe):
-                when_new = reference(entry.reference) if recipe.needs_reference else None
-                yield Recording(stream, classes, when_new, conditions=conditions)
-
-
-def _labelled_stretches(
-    recipe: Recipe, folder: Path, entry: Entry, capture: Capture
-) -> Iterator[tuple[range, list[int], dict[str, str]]]:
-    """Each with its classes and conditions. The manifest wins over a rule, and an earlier rule over a later."""
-    for span, value in stretches(recipe, folder, capture):
-        rules = matching_rules(capture, recipe, value)[::-1]
-        labels = {head: value for head, names in recipe.heads.items() if value in names}
-        labels |= {head: name for rule in rules for head, name in rule.labels.items()}
-        conditions = {name: text for rule in rules for name, text in rule.conditions.items()}
-        where = "" if value is None else f" where {recipe.data.label_column or 'the sequence'} is {value!r}"
-        origin = f"{capture.path}{where}, by the recipe's rules or a {MANIFEST}"
-        skipped = round(max((rule.skip_s for rule in rules), default=0) * capture_rate_hz(capture, recipe))
-        yield span[skipped:], _classes(recipe, labels | entry.labels, origin), conditions | entry.conditions
-
-
-def stretches(recipe: Recipe, folder: Path, capture: Capture) -> Sequence[tuple[range, str | None]]:
-    """Where the recipe's label column or sequence keeps each value; all of the capture if it has neither."""
-    if sequence := recipe.data.sequence:
-        each, rest = divmod(capture.samples, len(sequence))
-        if rest or (recipe.data.layout.columns_are_runs and len(capture.runs()) % len(sequence)):
-            raise InputError(
-                f"{capture.path} has {capture.samples} samples in {len(capture.runs())} runs, "
-                f"which the {len(sequence)} values of data.sequence do not divide evenly"
-            )
-        return [(range(each * at, each * (at + 1)), value) for at, value in enumerate(sequence)]
-    if not recipe.data.label_column:
-        return [(range(capture.samples), None)]
-    table = read_capture(folder / recipe.data.label_file) if recipe.data.label_file else capture
-    found = table.stretches(recipe.data.label_column)
-    each, rest = divmod(capture.samples, max(found[-1][0].stop, 1))
-    if rest or not each:
-        raise InputError(
-            f"{capture.path} has {capture.samples} samples, "
-            f"which the {found[-1][0].stop} rows of {table.path} do not divide evenly"
-        )
-    return [(range(each * span.start, each * span.stop), value) for span, value in found]
-
-
-def _part_of(recipe: Recipe, part: Part, streams: list[Stream]) -> list[Stream]:
-    """Of the time that the streams last together."""
-    starts = list(accumulate((len(stream.counts) for stream in streams), initial=0))
-    span = _span(recipe, part, starts[-1])
-    cuts = (
-        each.cut(max(span.start - at, 0), max(span.stop - at, 0)) for each, at in zip(streams, starts, strict=False)
-    )
-    return [stream for stream in cuts if len(stream.counts)]
-
-
-def capture_entries(recipe: Recipe, folder: Path) -> list[Entry]:
-    """Those of the folder's manifest, or else the captures in and below it, without labels."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder")
-    if (folder / MANIFEST).is_file():
-        return read_manifest(folder, recipe)
-    if recipe.data.layout.files:
-        return [Entry(".")]
-    names = [path.relative_to(folder).as_posix() for path in list_captures(folder, recipe.data.files)]
-    if not (entries := [Entry(name) for name in names if name != recipe.data.label_file]):
-        wanted = READERS if recipe.data.files == ["*"] else recipe.data.files
-        raise InputError(f"{folder} holds no captures ({', '.join(wanted)})")
-    return entries
-
-
-def _drawn_part(recipe: Recipe, folder: Path, name: str) -> Part:
-    """Drawn from a file's content, so that renaming it, or adding others, never moves it across the split."""
-    if (folder / name).is_file():
-        with (folder / name).open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").digest()
-    else:
-        digest = hashlib.sha256(name.encode()).digest()
-    draw = np.random.default_rng([recipe.seed, *digest]).integers(1 << 20)
-    return next(part for part in PARTS if draw < _span(recipe, part, 1 << 20).stop)
-
-
-def _span(recipe: Recipe, part: Part | None, total: int) -> slice:
-    train = int(total * round(1 - recipe.data.validation - recipe.data.test, 9))
-    validation = train + int(total * recipe.data.validation)
-    spans = {"train": (0, train), "validation": (train, validation), "test": (validation, total), None: (0, total)}
-    return slice(*spans[part])
 
 
 def _classes(recipe: Recipe, labels: dict[str, str], origin: str) -> list[int]:

@@ -1,17 +1,25 @@
-"""labels.csv: the captures of a folder, each with its labels and maybe its reference and its part of the split."""
+"""A manifest: the captures of a folder, each with its labels and maybe its group, reference and part of the split."""
 
 import csv
+import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal, get_args
+from pathlib import Path, PureWindowsPath
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.host.data_settings import PARTS as PARTS
+from drivewatch.host.data_settings import Part as Part
 from drivewatch.host.recipe import Recipe
 
 MANIFEST = "labels.csv"
-Part = Literal["train", "validation", "test"]
-PARTS: tuple[Part, ...] = get_args(Part)
+MAX_MANIFEST_BYTES = 16 << 20
+HEADER_WITHIN = 20
+"""Rows: a title and notes may come before the names."""
+FILE_COLUMN = re.compile(r"file(?:[ _-]?(?:name|path))?|path|capture|recording")
+PART_NAMES: dict[str, Part] = {part: part for part in PARTS}
+PART_NAMES |= {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
+_FORMULA = re.compile(r"'*[-+=@\t\r](?!\d+\.?\d*$)")
 
 
 @dataclass(frozen=True)
@@ -25,48 +33,87 @@ class Entry:
     """Any other columns."""
 
 
+def as_text(cell: str) -> str:
+    """With an apostrophe before what a spreadsheet would take for a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
 def write_manifest(folder: Path, heads: Sequence[str], entries: Sequence[Entry]) -> None:
     more = list(dict.fromkeys(name for entry in entries for name in entry.conditions))
     with (folder / MANIFEST).open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(["file", "reference", "split", *heads, *more])
+        writer.writerow(map(as_text, ["file", "reference", "split", *heads, *more]))
         for entry in entries:
-            cells = [*(entry.labels[head] for head in heads), *(entry.conditions.get(name) for name in more)]
-            writer.writerow([entry.file, entry.reference, entry.part, *cells])
+            cells = [*(entry.labels[head] for head in heads), *(entry.conditions.get(name, "") for name in more)]
+            writer.writerow(map(as_text, [entry.file, entry.reference, entry.part or "", *cells]))
 
 
-def read_manifest(folder: Path, recipe: Recipe) -> list[Entry]:
-    path = folder / MANIFEST
+def read_rows(path: Path) -> dict[int, dict[str, str]]:
+    """By row number, the cells by their column's name in lower case. The column of files is called `file`."""
+    if path.stat().st_size > MAX_MANIFEST_BYTES:
+        raise InputError(f"{path} is over {MAX_MANIFEST_BYTES} bytes, too long for a manifest")
     try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
-            rows = [[cell.strip() for cell in row] for row in csv.reader(stream, skipinitialspace=True)]
+        text = path.read_text("utf-8-sig")
+        tables = [_table(text, delimiter) for delimiter in ",;\t|"]
     except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"{path} is not CSV in UTF-8: {error}") from error
-    numbered = [(number, row) for number, row in enumerate(rows, 1) if any(row)]
-    header = [name.lower() for name in numbered[0][1]] if numbered else []
-    required = ["file", *recipe.heads]
-    if any(header.count(name.lower()) != 1 for name in required):
-        raise InputError(f"{path}: the first row must name, once each and between commas, {', '.join(required)}")
+        raise InputError(f"{path} is not CSV in UTF-8; save it as that ({error})") from error
+    header, rows = max(tables, key=lambda table: len(table[0]))
+    if not header:
+        raise InputError(f"{path} has no row of names with a column called file")
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"{path} has two columns called {twice[0]}")
+    for number, row in rows.items():
+        if any(row[len(header) :]):
+            raise InputError(f"{path}, row {number}: more cells than names; put a cell with a separator in quotes")
+    cells = {number: zip(header, row + [""] * len(header), strict=False) for number, row in rows.items()}
+    return {number: {name: cell for name, cell in row if name} for number, row in cells.items()}
+
+
+def _table(text: str, delimiter: str) -> tuple[list[str], dict[int, list[str]]]:
+    """No names and no rows, if the delimiter shows no column of files."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = [[_from_text(cell.strip()) for cell in row] for row in reader]
+    for at, row in enumerate(rows[:HEADER_WITHIN]):
+        header = [name.lower() for name in row]
+        if files := [name for name in header if FILE_COLUMN.fullmatch(name)]:
+            header[header.index("file" if "file" in files else files[0])] = "file"
+            below = enumerate(rows[at + 1 :], at + 2)
+            return header, {number: cells for number, cells in below if any(cells) and cells != row}
+    return [], {}
+
+
+def _from_text(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def file_of(cells: dict[str, str], column: str = "file") -> str:
+    """Windows' backslashes become slashes."""
+    return PureWindowsPath(cells[column]).as_posix() if cells.get(column) else ""
+
+
+def read_manifest(path: Path, recipe: Recipe) -> list[Entry]:
     entries: dict[str, Entry] = {}
-    for number, row in numbered[1:]:
+    for number, cells in read_rows(path).items():
         try:
-            entry = _entry(dict(zip(header, row, strict=False)), recipe)
+            entry = _entry(cells, recipe)
             if entries.setdefault(entry.file, entry) is not entry:
                 raise ValueError(f"{entry.file} is listed twice")
         except ValueError as error:
             raise InputError(f"{path}, row {number}: {error}") from error
+    if not entries:
+        raise InputError(f"{path} lists no capture")
     if len({entry.part is None for entry in entries.values()}) > 1:
         raise InputError(f"{path}: split must be given in every row or in none")
     return list(entries.values())
 
 
 def _entry(cells: dict[str, str], recipe: Recipe) -> Entry:
-    labels = {head: cells.get(head.lower(), "") for head in recipe.heads}
-    recipe.class_indices(labels)
-    if not cells.get("file"):
+    """A head without a column is left to the recipe's rules."""
+    if not cells["file"]:
         raise ValueError("no file is named")
-    if (part := cells.get("split", "").lower() or None) not in (*PARTS, None):
+    labels = {head: recipe.class_named(head, cells[head.lower()]) for head in recipe.heads if head.lower() in cells}
+    if (part := cells.get("split", "").lower()) and part not in PART_NAMES:
         raise ValueError(f"split is {part!r}; choose from {', '.join(PARTS)}")
     known = {"file", "reference", "split", *map(str.lower, recipe.heads)}
     conditions = {name: cell for name, cell in cells.items() if cell and name not in known}
-    return Entry(cells["file"], labels, cells.get("reference", ""), part, conditions)
+    return Entry(file_of(cells), labels, file_of(cells, "reference"), PART_NAMES.get(part), conditions)

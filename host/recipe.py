@@ -106,6 +106,21 @@ class Recipe(Settings):
             raise ValueError(f"no label for {', '.join(missing)}")
         return [self._class_index(head, labels[head]) for head in self.heads]
 
+    def find_class(self, head: str, text: str) -> str:
+        """The class of that name, in another case if need be; empty if there is none."""
+        alike = [name for name in self.heads[head] if name.casefold() == text.casefold()]
+        return text if text in alike else alike[0] if len(alike) == 1 else ""
+
+    def class_named(self, head: str, text: str) -> str:
+        """As `find_class`, but raises ValueError if there is none."""
+        if not text:
+            raise ValueError(f"no label for {head}")
+        return self.heads[head][self._class_index(head, self.find_class(head, text) or text)]
+
+    def is_anomaly(self, classes: list[int]) -> bool:
+        """Such a recording is never learned from."""
+        return self.finds_anomalies and any(classes)
+
     def _class_index(self, head: str, name: str) -> int:
         if head not in self.heads:
             raise ValueError(f"{head!r} is not a head; choose from {', '.join(self.heads)}")
@@ -166,8 +181,14 @@ def read_recipe(path: Path) -> Recipe:
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise InputError(f"{path} is over {MAX_RECIPE_BYTES} bytes, too long for a recipe")
     try:
-        return Recipe.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+        return parse_recipe(tomllib.loads(path.read_text("utf-8-sig")), path)
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
+
+
+def parse_recipe(table: Mapping[str, Any], path: Path) -> Recipe:
+    """`path` is the file that the table stands for. Paths in the recipe are relative to its folder."""
+    try:
+        return Recipe.model_validate(table, context=path.parent)
     except ValidationError as error:
         raise InputError(f"{path}: {describe(error)}") from error

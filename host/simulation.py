@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drivewatch.codegen.output import output_folder
-from drivewatch.host.dataset import case_indices, simulator_of
+from drivewatch.host.cases import case_indices, simulator_of
 from drivewatch.host.manifest import PARTS, Entry, write_manifest
 from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe
@@ -31,6 +31,7 @@ def write_cases(recipe: Recipe, output: Path, cases: int) -> list[Entry]:
             if case.reference is not None and case.reference is not latest:
                 latest, reference = case.reference, save(f"reference_{index:05}.npz", case.reference)
             name = save(f"simulated_{part}_{index:05}.npz", case.samples)
-            entries.append(Entry(name, case.labels, reference, part, case.conditions))
+            groups = {recipe.data.group_by: group} if (group := simulators[part].group(index)) else {}
+            entries.append(Entry(name, case.labels, reference, part, groups | case.conditions))
         write_manifest(folder, list(recipe.heads), entries)
     return entries

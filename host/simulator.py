@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from drivewatch.host.data_settings import Part
 from drivewatch.host.settings import Settings
 
 
@@ -58,3 +59,11 @@ class Simulator(Settings, ABC):
     @abstractmethod
     def case(self, index: int, rate_hz: int, seed: int) -> Case:
         """The same for the same arguments, in whatever order cases are asked for."""
+
+    def group(self, index: int) -> str:
+        """Such as the case's operating point. If cases have groups, whole groups are held out."""
+        return ""
+
+    def part(self, index: int) -> Part | None:
+        """For a simulator that fixes the split itself, for every case."""
+        return None

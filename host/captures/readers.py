@@ -70,6 +70,17 @@ def list_captures(path: Path, patterns: Sequence[str] = ("*",)) -> list[Path]:
     return sorted(path / one for one in below if matching([one.name, one.as_posix()], patterns))
 
 
+def find_captures(path: Path, patterns: Sequence[str] = ("*",)) -> list[Path]:
+    """As `list_captures`, but a folder that has none is searched inside its zip files."""
+    archives = sorted(path.glob("*.[zZ][iI][pP]"))
+    return list_captures(path, patterns) or [one for archive in archives for one in list_captures(archive, patterns)]
+
+
+def ends_as(path: Path, patterns: Sequence[str]) -> bool:
+    """Whether a pattern matches the name and, for each slash in it, one more folder."""
+    return any(matching(["/".join(path.parts[-1 - pattern.count("/") :])], [pattern]) for pattern in patterns)
+
+
 def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
     return [name for name in names if any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.captures.capture import Capture
 from drivewatch.host.captures.columns import CHUNK_SAMPLES, chunks, extremes
-from drivewatch.host.captures.readers import matching
+from drivewatch.host.captures.readers import ends_as, matching
 from drivewatch.host.captures.vocabulary import base_scale
 from drivewatch.host.data_settings import Rule
 from drivewatch.host.frontend.stage import Integers
@@ -31,7 +31,7 @@ def matching_rules(capture: Capture, recipe: Recipe, value: str | None = None) -
     return [
         rule
         for rule in recipe.data.rules
-        if matching([capture.path.name], rule.files)
+        if ends_as(capture.path, rule.files)
         or matching(capture.channels, rule.channels)
         or (value is not None and matching([value], rule.values))
     ]

@@ -62,7 +62,7 @@ def test_simulated_captures_read_back_as_the_simulator_gave_them(tmp_path):
     ("manifest", "message"),
     [
         (None, "a.npy.*no label for pitch, level"),
-        ("file;pitch;level\na.npy;low;loud", "first row must name"),
+        ("name,pitch,level\na.npy,low,loud", "no row of names with a column called file"),
         ("file,pitch,level\na.npy,low,shrill", "row 2: 'shrill' is not a class of level"),
         ("file,pitch,level\na.npy,low", "row 2: no label for level"),
         ("file,pitch,level\na.npy,low,loud\na.npy,low,loud", "row 3: a.npy is listed twice"),
