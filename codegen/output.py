@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,17 @@ from drivewatch.codegen.errors import InputError
 MANIFEST = ".drivewatch-files"
 
 
+def check_output(target: Path) -> None:
+    """Refuse what `output_folder` would refuse as it opens, and change nothing."""
+    target = target.resolve()
+    nearest = next(path for path in (target, *target.parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file; name a folder for the output")
+    _require_ours(target, _earlier_entries(target))
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} cannot be written to; name another folder for the output")
+
+
 @contextmanager
 def output_folder(target: Path) -> Iterator[Path]:
     """Yield an empty folder. If the block ends without an error, its contents replace our earlier ones in `target`.
@@ -19,9 +31,7 @@ def output_folder(target: Path) -> Iterator[Path]:
     Other files in `target` stay. If one of them is in the way, or one of ours was edited, nothing changes.
     """
     target = target.resolve()
-    if target.exists() and not target.is_dir():
-        raise InputError(f"{target} is a file; name a folder for the output")
-    _require_ours(target, _earlier_entries(target))  # Now too, so that the refusal does not come after hours of work.
+    check_output(target)  # Now too, so that the refusal does not come after hours of work.
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(
         prefix=".drivewatch-", dir=target if _is_shared(target) else target.parent

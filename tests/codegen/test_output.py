@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.codegen.output import MANIFEST, output_folder, write_file
+from drivewatch.codegen.output import MANIFEST, check_output, output_folder, write_file
 
 
 def write(target, **files):
@@ -87,3 +87,11 @@ def test_a_single_file_replaces_only_one_with_our_mark(tmp_path):
         "report": "ours 2",
         "notes": "mine",
     }
+
+
+def test_an_early_check_makes_nothing_and_sees_a_file_above_the_folder(tmp_path):
+    check_output(tmp_path / "a/b")
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "a").write_text("mine")
+    with pytest.raises(InputError, match="/a is a file"):
+        check_output(tmp_path / "a/b")
