@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -14,6 +15,7 @@ from drivewatch.codegen.planner import Plan
 from drivewatch.codegen.schedule import Call
 
 FIGURES = {"MACs": "macs", "Cycles": "cycles_estimated", "Flash": "constant_bytes", "RAM": "ram_in_use_bytes"}
+TIMELINE_POINTS = 200
 
 
 def describe(network: Network, plan: Plan, sources: Sources, use_cmsis: bool) -> dict[str, Any]:
@@ -27,6 +29,7 @@ def describe(network: Network, plan: Plan, sources: Sources, use_cmsis: bool) ->
             "name": layer.name,
             "kernel": layer.kernel,
             "why": layer.why,
+            "function": sources.functions.get(layer),
             "macs": layer.macs * len(layer.used_rows) // layer.rows,
             "cycles_estimated": round(sum(call.cycles for call, _ in calls[layer])),
             "calls": len(calls[layer]),
@@ -46,7 +49,16 @@ def describe(network: Network, plan: Plan, sources: Sources, use_cmsis: bool) ->
         "longest_step_cycles_estimated": round(max((step.cycles for step in plan.schedule.steps), default=0)),
         "layers": layers,
         "layers_without_cmsis_nn": list(dict.fromkeys(ours)),
+        "arena_over_time": _timeline([step.cycles for step in plan.schedule.steps], in_use),
     }
+
+
+def _timeline(cycles: list[float], in_use: list[int]) -> list[int]:
+    """The most bytes in use in each of some equal stretches of the schedule's cycles."""
+    ends, sizes = np.cumsum([0, *cycles]), np.array(in_use)
+    edges = np.linspace(0, ends[-1], TIMELINE_POINTS + 1)
+    firsts, lasts = ends[1:].searchsorted(edges[:-1], "left"), ends[:-1].searchsorted(edges[1:], "right")
+    return [int(sizes[first:last].max(initial=0)) for first, last in zip(firsts, lasts, strict=True)]
 
 
 def print_report(report: dict[str, Any]) -> None:

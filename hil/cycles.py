@@ -1,7 +1,7 @@
 """Modelled Cortex-M4 cycles of a library's calls: an image runs in Unicorn, and timing.py prices what it executes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from itertools import pairwise
@@ -27,6 +27,8 @@ MISALIGNED = "unaligned accesses"
 
 Profile = Counter[str]
 """The cycles of one call, by function."""
+Entries = Mapping[int, str]
+"""Some functions' names, by address. What runs from the entry of one to that of the next is put down to it."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,20 @@ class Cycles:
     singles: list[Profile]
     """Pushes of one sample. They are the record's last, as the one that completes it has the most to do."""
     steps: list[Profile]
+    instructions: Counter[str]
+    """Of `blocks` and `steps`, by function."""
+
+    @property
+    def by_function(self) -> Profile:
+        total = Profile()
+        for call in self.blocks + self.steps:
+            total.update(call)
+        return total
 
     @property
     def figures(self) -> dict[str, dict[str, int]]:
+        if not self.blocks:
+            return {"step": _tally(self.steps)}
         return {
             "push": _tally(self.blocks) | {"samples": self.samples, "block_samples": self.block_samples},
             "push_single": _tally(self.singles),
@@ -49,21 +62,41 @@ class Cycles:
         }
 
 
-def monitor_cycles(image: Image, stimulus: Stimulus, *, thorough: bool = False) -> Cycles:
+def monitor_cycles(
+    image: Image, stimulus: Stimulus, entries: Entries | None = None, *, thorough: bool = False
+) -> Cycles:
     """The stimulus's last feed is the record. The test application's own code is free.
 
     To watch for unaligned accesses is slow. They are charged to pushes and the longest step, or if `thorough` to all.
     """
-    machine, (*settings, record) = _Machine(image), stimulus.feeds
+    machine, (*settings, record) = _Machine(image, entries or {}), stimulus.feeds
     machine.call("subject_begin", stimulus.library)
     for feed in settings:
         _feed(machine, feed, range(len(feed.data)), thorough)
     start, size = machine.ram, len(record.data)
+    before = machine.instructions.copy()
     blocks, steps = _feed(machine, record, range(size), thorough)
+    instructions = machine.instructions - before
     machine.ram, middle = start, max(size - _SINGLES * record.sample_bytes, 0)
     _feed(machine, record, range(middle), thorough=False)
     singles, _ = _feed(machine, replace(record, chunk_bytes=record.sample_bytes), range(middle, size), thorough=False)
-    return Cycles(blocks, size // record.sample_bytes, record.chunk_bytes // record.sample_bytes, singles, steps)
+    samples, block_samples = size // record.sample_bytes, record.chunk_bytes // record.sample_bytes
+    return Cycles(blocks, samples, block_samples, singles, steps, instructions)
+
+
+def network_cycles(image: Image, stimulus: Stimulus, entries: Entries) -> Cycles:
+    """Of a bare network's one inference. Copying its input in is free, and so are unaligned accesses."""
+    machine, (feed,), steps = _Machine(image, entries), stimulus.feeds, []
+    machine.call("subject_begin", stimulus.library)
+    machine.load(feed.data)
+    start = 0
+    while start < len(feed.data):
+        start += machine.call("subject_push", _INPUT + start, len(feed.data) - start, False)
+        stepped, step = machine.measure("subject_step", alignment=False)
+        if not stepped:
+            raise FirmwareError("the network has its input, and no step to do")
+        steps.append(step)
+    return Cycles([], 0, 0, [], steps, machine.instructions)
 
 
 def _tally(calls: list[Profile]) -> dict[str, int]:
@@ -86,9 +119,9 @@ def _feed(machine: "_Machine", feed: Feed, span: range, thorough: bool) -> tuple
             if not before_longest or step.total() > steps[longest].total():
                 longest, before_longest = len(steps) - 1, before
     if steps and not thorough:
-        after, machine.ram = machine.ram, before_longest
+        after, counted, machine.ram = machine.ram, machine.instructions.copy(), before_longest
         steps[longest] = machine.measure("subject_step", alignment=True)[1]
-        machine.ram = after
+        machine.ram, machine.instructions = after, counted
     return pushes, steps
 
 
@@ -109,8 +142,9 @@ def _pushes(machine: "_Machine", feed: Feed, span: range) -> Iterator[Profile]:
 class _Machine:
     """Calls an image's functions, without its start-up code or its devices."""
 
-    def __init__(self, image: Image) -> None:
-        self._image, self._input_bytes, self._watched = image, 0, False
+    def __init__(self, image: Image, entries: Entries) -> None:
+        self.instructions = Counter[str]()
+        self._image, self._entries, self._input_bytes, self._watched = image, entries, 0, False
         self._cpu = Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
         self._cpu.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M4)
         self._cpu.mem_map(_RETURN, _PAGE)
@@ -119,7 +153,7 @@ class _Machine:
         self._decoder = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
         self._decoder.detail = True
         self._price = cache(self._price_block)
-        self._block, self._transitions = (0, 0), Counter[tuple[tuple[int, int], int]]()
+        self._block, self._transitions = (0, 0, ""), Counter[tuple[tuple[int, int, str], int]]()
         self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block)
 
     @property
@@ -137,7 +171,7 @@ class _Machine:
         self._cpu.mem_write(_INPUT, data)
 
     def call(self, function: str, *arguments: int) -> int:
-        self._block = (0, 0)
+        self._block = (0, 0, "")
         self._transitions.clear()
         for register, value in zip(_ARGUMENTS, arguments, strict=False):
             self._cpu.reg_write(register, int(value))
@@ -158,7 +192,7 @@ class _Machine:
 
         def on_access(_cpu: Any, _kind: int, address: int, size: int, *_rest: Any) -> None:
             if address % size:
-                profile[MISALIGNED] += misalignment_cycles(address, size)
+                profile[self._block[2] or MISALIGNED] += misalignment_cycles(address, size)
 
         accesses = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
         hook = self._cpu.hook_add(accesses, on_access) if alignment else None
@@ -168,14 +202,16 @@ class _Machine:
         result = self.call(function, *arguments)
         if hook is not None:
             self._cpu.hook_del(hook)
-        for ((address, size), following), visits in self._transitions.items():
+        for ((address, size, entry), following), visits in self._transitions.items():
             if priced := self._price(address, size):
-                profile[priced[0]] += visits * (priced[1] + REFILL_CYCLES * (following != address + size))
+                name, cycles, instructions = priced
+                profile[entry or name] += visits * (cycles + REFILL_CYCLES * (following != address + size))
+                self.instructions[entry or name] += visits * instructions
         return result, profile
 
     def _on_block(self, _cpu: Any, address: int, size: int, _data: Any) -> None:
         self._transitions[self._block, address] += 1
-        self._block = address, size
+        self._block = address, size, self._entries.get(address, self._block[2])
 
     def _map(self, *, in_ram: bool) -> range:
         sections = [section for section in self._image.sections if section.in_ram == in_ram]
@@ -188,11 +224,13 @@ class _Machine:
                 self._cpu.mem_write(section.address, self._image.read(section.address, section.bytes))
         return range(start, start + size)
 
-    def _price_block(self, address: int, size: int) -> tuple[str, int] | None:
+    def _price_block(self, address: int, size: int) -> tuple[str, int, int] | None:
+        """Its function, cycles and instructions."""
         function = self._image.function_at(address)
         if function is None or function.section.endswith(".application"):
             return None
-        return function.name, run_cycles(self._decoder.disasm(self._image.read(address, size), address))
+        instructions = list(self._decoder.disasm(self._image.read(address, size), address))
+        return function.name, run_cycles(instructions), len(instructions)
 
 
 def _whole_pages(size: int) -> int:

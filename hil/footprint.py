@@ -12,7 +12,7 @@ from drivewatch.hil.board import Board
 from drivewatch.hil.image import Image
 from drivewatch.hil.stack import StackAnalysis
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTS = ("front_end", "network", "cmsis_nn", "runtime", "application")
 STEP_LIMIT_CYCLES = 1_000_000
 _GUARDS_BYTES = 2 * 64
@@ -47,7 +47,7 @@ def require_fit(usage: Usage, board: Board) -> None:
     excesses = [
         f"{used:,} bytes of {what}, {used - room:,} more than its {room:,}"
         for what, used, room in (
-            ("flash", usage.flash_bytes, board.flash.bytes),
+            ("flash", usage.flash_bytes, board.image_flash.bytes),
             ("RAM", usage.ram_bytes, board.ram.bytes),
         )
         if used > room
@@ -95,7 +95,7 @@ def print_footprint(footprint: dict[str, Any], board: Board) -> None:
     table.add_row("worst-case stack", "", f"{footprint['stack_bytes']:,}", end_section=True)
     table.add_row("whole firmware", f"{footprint['flash_bytes']:,}", f"{footprint['ram_bytes']:,}")
     table.add_row("without the application", *(f"{footprint[f'monitor_{kind}_bytes']:,}" for kind in ("flash", "ram")))
-    table.add_row("the board has", f"{board.flash.bytes:,}", f"{board.ram.bytes:,}")
+    table.add_row("the board has", f"{board.image_flash.bytes:,}", f"{board.ram.bytes:,}")
     Console().print(table)
     if footprint["instructions"] is not None:
         print(f"Instructions in Renode for one result (not cycles): {footprint['instructions']:,}")
@@ -108,9 +108,12 @@ def print_footprint(footprint: dict[str, Any], board: Board) -> None:
 
 
 def describe_cycles(cycles: dict[str, dict[str, int]]) -> str:
-    blocks, singles, step = cycles["push"], cycles["push_single"], cycles["step"]
+    title, step = "Modelled Cortex-M4 cycles for one result, without wait states:", cycles["step"]
+    if "push" not in cycles:
+        return f"{title} {step['total']:,}"
+    blocks, singles = cycles["push"], cycles["push_single"]
     lines = [
-        "Modelled Cortex-M4 cycles for one result, without wait states:",
+        title,
         f"  push, in blocks of {blocks['block_samples']}: {blocks['total'] / blocks['samples']:.1f} a sample, "
         f"the longest call {blocks['worst']:,}",
         f"  push, of single samples: {singles['total'] / singles['calls']:.0f} each, the longest {singles['worst']:,}",

@@ -5,24 +5,21 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from drivewatch.codegen.compiler import Options
+from drivewatch.codegen.compiler import Library, Options
 from drivewatch.codegen.cores import find_core
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.graph import Graph
 from drivewatch.codegen.importers import load_graph
 from drivewatch.codegen.tflite_writer import write_tflite
-from drivewatch.hil import footprint
 from drivewatch.hil.board import Board, qemu_board
 from drivewatch.hil.build import ELF, OBJECTS, Subject, build_firmware, link_firmware
 from drivewatch.hil.cmsis_nn import find_cmsis_nn
-from drivewatch.hil.cycles import CORE, monitor_cycles
-from drivewatch.hil.device import Device
 from drivewatch.hil.image import Image
 from drivewatch.hil.keywords import Bench
 from drivewatch.hil.networks import Network, network_subject
@@ -32,8 +29,8 @@ from drivewatch.hil.toolchain import find_toolchain
 from drivewatch.hil.vectors import Vector
 from drivewatch.host import bundle as bundles
 from drivewatch.host.bundle import Bundle, read_bundle
-from drivewatch.host.checks import counting_stimulus
 from drivewatch.host.compilation import LoadedModel, compile_model
+from drivewatch.host.footprints import describe_image
 from drivewatch.host.library import MonitorLibrary
 
 INDEX, FOOTPRINT, BUNDLE, NETWORK = "build.json", "footprint.json", "bundle", "network.tflite"
@@ -78,7 +75,7 @@ def write_build(
         raise InputError(f"the test application's own C names start with {options.name}_; choose another name")
     toolchain = find_toolchain(find_core(board.core))
     library = find_cmsis_nn(cmsis_nn) if options.kernels == "cmsis-nn" else None
-    model, (subject, report) = loaded.content, _compile(loaded, options)
+    model, (subject, compiled) = loaded.content, _compile(loaded, options)
     image = build_firmware(folder, subject, board, toolchain, library)
     toolchain.write_images(image.path)
     if isinstance(model, Bundle):
@@ -90,19 +87,7 @@ def write_build(
     portable = board.model_copy(update={"driver": Path(board.driver.name)})
     index = Index(format=1, board=portable, identity=subject.identity.hex(), checksums=image.checksums())
     (folder / INDEX).write_text(index.model_dump_json(indent=1) + "\n")
-    modelled = count and isinstance(model, Bundle) and board.core == CORE
-    figures = {
-        "format": footprint.FORMAT_VERSION,
-        "name": options.name,
-        "board": board.name,
-        "cpu": board.core,
-        "kernels": options.kernels,
-        "compiler": toolchain.version,
-        **footprint.measure(image, subject.arena_bytes, subject.interrupt_entry),
-        **(_count(model, image, board) if count and board.counts_instructions else {"instructions": None}),
-        "cycles_modelled": monitor_cycles(image, counting_stimulus(model)).figures if modelled else None,
-        "network": report,
-    }
+    figures = describe_image(image, model, compiled, board, toolchain.version, count)
     (folder / FOOTPRINT).write_text(json.dumps(figures, indent=1) + "\n")
     return figures
 
@@ -119,26 +104,10 @@ def read_build(folder: Path) -> Build:
     return Build(folder, index.board, identity, index.checksums, model)
 
 
-def _compile(model: LoadedModel, options: Options) -> tuple[Subject, dict[str, Any]]:
+def _compile(model: LoadedModel, options: Options) -> tuple[Subject, Library | MonitorLibrary]:
     library = compile_model(model, options)
     if isinstance(library, MonitorLibrary):
-        return library.subject, library.network.report
+        return library.subject, library
     assert isinstance(model.content, Graph)
     network = Network(options.name, model.content, library.files, library.arena_bytes, options.stream)
-    return network_subject([network]), library.report
-
-
-def _count(model: Bundle | Graph, image: Image, board: Board) -> dict[str, Any]:
-    """Renode's instructions for one record, or one input. Copying in a bare network's input is not its work."""
-    with renode_target(image, board) as target:
-        device = Device(target)
-        device.run(stimulus := counting_stimulus(model))
-        counts = device.counts()
-    if not isinstance(model, Bundle):
-        return {"instructions": counts.step.total, "step_instructions": asdict(counts.step)}
-    samples = stimulus.feeds[-1]
-    return {
-        "instructions": counts.push.total + counts.step.total,
-        "push_instructions": asdict(counts.push) | {"samples": len(samples.data) // samples.sample_bytes},
-        "step_instructions": asdict(counts.step),
-    }
+    return network_subject([network]), library

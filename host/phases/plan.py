@@ -77,6 +77,11 @@ class Plan:
         self.buffers: list[Buffer] = []
         self.phases: list[Phase] = []
         self.first_line_phase = ""
+        self.owners: dict[str, str] = {}
+        """The kind of part that each buffer, constant and phase's function belongs to, by its name in C."""
+
+    def _own(self, name: str) -> None:
+        self.owners[name] = next(reversed(self.parts))
 
     @property
     def wide(self) -> bool:
@@ -101,6 +106,7 @@ class Plan:
 
     def _add_buffer(self, name: str, type_name: str, size: int, until: float) -> Buffer:
         last = math.inf if self.first_line_phase else max(len(self.phases), until)
+        self._own(name)
         self.buffers.append(Buffer(name, type_name, size, len(self.phases), last))
         return self.buffers[-1]
 
@@ -133,6 +139,7 @@ class Plan:
         item_bytes = values * np.dtype(output.dtype).itemsize if output else 0
         slice_items = min(items, max(1, SLICE_CYCLES // item_cycles))
         place = (place or self.latest.name) if output else None
+        self._own(f"run_{name}")
         self.phases.append(
             Phase(
                 name,
@@ -151,6 +158,7 @@ class Plan:
         """The network's arena comes into use only now, when the record's early forms are dead."""
         self.buffer("ARENA", np.uint8, self._arena_bytes, until=math.inf)
         self.phase("begin", [f"(void){self.net}_begin(ARENA); /* init has seen it succeed */"], 1, SLICE_CYCLES)
+        self.owners |= dict.fromkeys(("ARENA", "run_begin"), "network")
         self.first_line_phase = kind
 
     def settings(self, kind: str, **fields: int | str | NDArray) -> None:
@@ -160,10 +168,12 @@ class Plan:
                 fields[field] = name = f"{kind}_{field}"
                 suffix = "u" if value.dtype == np.uint32 else ""
                 self.array(c_type(value.dtype), name, [f"{n}{suffix}" for n in value.flat])
+        self._own(kind)
         members = "".join(f"    .{field} = {str(value).lower()},\n" for field, value in fields.items())
         self.constants.append(f"static const dw_{kind} {kind} = {{\n{members}}};")
 
     def array(self, type_name: str, name: str, values: Sequence[str]) -> None:
+        self._own(name)
         body = textwrap.fill(
             ", ".join(values), 120, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
         )

@@ -88,5 +88,5 @@ def test_too_large_an_image_fails_by_the_exact_excess(build):
     overhead = measure(build(inverter(size=1000)), 2000, None)["ram_bytes"] - 2000
     with pytest.raises(CheckError, match=f"bytes of RAM, {160_000 + overhead - 131_072:,} more than its 131,072"):
         build(inverter(size=80_000))
-    with pytest.raises(CheckError, match=r"bytes of flash, 7\d,\d+ more than its 524,288"):
+    with pytest.raises(CheckError, match=r"bytes of flash, 9\d,\d+ more than its 507,904"):
         build(inverter(helpers="const char table[600000] = {1, 2};", extra="out[0] = table[(uint8_t)in[0]];"))
