@@ -11,6 +11,7 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.host.alarm import AlarmSettings, Bounds
 from drivewatch.host.frontend.to_int8 import INPUT_SCALE
 from drivewatch.host.progress import progress
+from drivewatch.host.training.checkpoints import Checkpoints
 from drivewatch.host.training.critic import Preconditioned, Whitening, generator
 from drivewatch.host.training.settings import Adversarial
 
@@ -73,6 +75,15 @@ class Arena:
         steps = settings.steps * (settings.plain_rounds + settings.disturbed_rounds)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda step: (1 - step / steps) ** 4)
 
+    def state(self) -> dict[str, Any]:
+        parts = self.generator, self.optimizer, self.schedule
+        return {"parts": [part.state_dict() for part in parts], "random": torch.get_rng_state()}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        for part, state in zip((self.generator, self.optimizer, self.schedule), saved["parts"], strict=True):
+            part.load_state_dict(state)
+        torch.set_rng_state(saved["random"])
+
     def records(self, white: Tensor) -> Tensor:
         return (white @ self.whitening.from_white + self.whitening.mean).view(-1, *self.shape)
 
@@ -119,14 +130,21 @@ def train_critic(
     training: Tensor,
     validation: Tensor,
     offsets: Tensor,
+    checkpoints: Checkpoints,
 ) -> Contest:
     """Keeps the round whose critic puts the most disturbed validation records out of bounds. No fault is looked at.
 
     `offsets` holds the disturbance's patterns, each as one time step of a record.
     """
     arena, rounds = Arena(settings, training, offsets), settings.plain_rounds + settings.disturbed_rounds
-    probes, history, critics = arena.offset(validation, torch.randn(len(validation))), [], []
-    for number in range(1, rounds + 1):
+    probes = arena.offset(validation, torch.randn(len(validation)))
+    history: list[dict[str, Any]] = []
+    critics: list[dict[str, Tensor]] = []
+    if saved := checkpoints.load("round"):
+        history, critics = saved["progress"]
+        arena.restore(saved["arena"])
+        print(f"Resuming after round {len(history)}", file=sys.stderr)
+    for number in range(len(history) + 1, rounds + 1):
         title, critic = f"Round {number}/{rounds}", Preconditioned(create().train(), training)
         steps = arena.play(critic, number > settings.plain_rounds, title)
         if not np.isfinite(steps).all():
@@ -140,9 +158,13 @@ def train_critic(
         history.append(
             {"sensitivity": sensitivity} | dict(zip(("distance", "penalty"), means.T.round(4).tolist(), strict=True))
         )
+        critics.append(critic.state_dict())
+        checkpoints.save("round", {"progress": (history, critics), "arena": arena.state()})
         print(f"{title}: distance {means[-1, 0]:.3f}; {sensitivity:.1%} of disturbed records noticed", file=sys.stderr)
-        critics.append((sensitivity, number, critic))
-    sensitivity, number, critic = max(critics, key=lambda each: each[:2])
+    sensitivity, number = max((each["sensitivity"], number) for number, each in enumerate(history, 1))
+    with torch.random.fork_rng():
+        critic = Preconditioned(create().eval(), training)
+    critic.load_state_dict(critics[number - 1])
     if sensitivity < MIN_SENSITIVITY and settings.disturbed_rounds:
         raise CheckError(
             f"the best critic notices only {sensitivity:.1%} of disturbed records; "

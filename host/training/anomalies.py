@@ -1,7 +1,6 @@
 """From healthy records to a critic and its alarm, with the float and baseline scores to set beside them."""
 
 import math
-from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,36 +11,30 @@ from torch import Tensor, nn
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.importers.tflite import read_tflite
-from drivewatch.host.alarm import AT_BOUND, Alarm, AlarmSettings
+from drivewatch.host.alarm import AT_BOUND, AlarmSettings
 from drivewatch.host.dataset import Dataset
 from drivewatch.host.decision import Verdicts
 from drivewatch.host.evaluation import by_recording, score_dataset
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.to_int8 import INPUT_SCALE, INPUT_ZERO_POINT, ToInt8
-from drivewatch.host.manifest import Part
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.training.adversarial import Contest, interpolated, train_critic
+from drivewatch.host.training.checkpoints import NO_CHECKPOINTS, Checkpoints
 from drivewatch.host.training.export import CALIBRATION_RECORDS, export_int8
-from drivewatch.host.training.features import Features
+from drivewatch.host.training.features import Features, extract
 from drivewatch.host.training.fit import to_float
+from drivewatch.host.training.learned import Learned, Material
 
 RECORDS_A_VALUE = 4
 """Fewer training records than this, for each value in one, do not show how the values vary together."""
 HALVINGS = 16
 
 
-def learn_anomalies(
-    recipe: Recipe,
-    frontend: Frontend,
-    network: nn.Module,
-    datasets: Mapping[Part, Dataset],
-    features: Sequence[Features],
-) -> tuple[bytes, Alarm, dict[str, Any]]:
-    """The int8 critic, its alarm, and what the metrics say beside the int8 scores."""
-    settings, (training, validation, test) = recipe.decision, features
+def learn_anomalies(recipe: Recipe, network: nn.Module, material: Material, checkpoints: Checkpoints) -> Learned:
+    settings, frontend, training = recipe.decision, material.frontend, material.training
     assert isinstance(settings, AlarmSettings)
-    won = contest(recipe, frontend, datasets["train"], training, validation)
+    won = contest(recipe, frontend, material.dataset, training, material.validation, checkpoints)
     # The ends of the score's range are rare, so half of the records are those that reach furthest.
     order = won.bounds.obas(_scores(won.critic, won.calibration)).argsort()
     chosen = np.concatenate(
@@ -50,22 +43,32 @@ def learn_anomalies(
     tflite = export_int8(won.rounded, (won.calibration[chosen] / INPUT_SCALE + INPUT_ZERO_POINT).round().char().numpy())
     (output,) = (graph := read_tflite(tflite)).outputs
     alarm = settings.design(won.bounds, output.scale, output.zero_point)
+    monitor = Monitor(recipe, frontend, graph, alarm)
 
-    dataset, logits = datasets["test"], Monitor(recipe, frontend, graph, alarm).logits(test.images)
-    int8 = by_recording(dataset, alarm.decide, logits, test.reasons)
-    real = by_recording(
-        dataset, settings.decide, won.bounds.obas(_scores(won.critic, to_float(test.images))), test.reasons
-    )
-    verdicts = {
-        "float": real,
-        "baseline": _limits(recipe, settings, dataset, training, test, int8),
-        "undebounced": ((alarm.obas(logits)[:, None] > AT_BOUND).astype(np.int64), test.reasons),
-    }
-    found = {name: score_dataset(recipe, dataset, each) for name, each in verdicts.items()}
-    return tflite, alarm, found | {"alarms_agree": float(np.mean(int8[0] == real[0]))} | won.report
+    def rivals(dataset: Dataset) -> dict[str, Any]:
+        test = extract(recipe, frontend, dataset)
+        logits, obas = monitor.logits(test.images), won.bounds.obas(_scores(won.critic, to_float(test.images)))
+        int8 = by_recording(dataset, alarm.decide, logits, test.reasons)
+        real = by_recording(dataset, settings.decide, obas, test.reasons)
+        verdicts = {
+            "float": real,
+            "baseline": _limits(recipe, settings, dataset, training, test, int8),
+            "undebounced": ((alarm.obas(logits)[:, None] > AT_BOUND).astype(np.int64), test.reasons),
+        }
+        found = {name: score_dataset(recipe, dataset, each) for name, each in verdicts.items()}
+        return found | {"alarms_agree": float(np.mean(int8[0] == real[0]))}
+
+    return Learned(monitor, tflite, won.report, rivals)
 
 
-def contest(recipe: Recipe, frontend: Frontend, dataset: Dataset, training: Features, validation: Features) -> Contest:
+def contest(
+    recipe: Recipe,
+    frontend: Frontend,
+    dataset: Dataset,
+    training: Features,
+    validation: Features,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
+) -> Contest:
     settings, shape, to_int8 = recipe.adversarial, recipe.network_input.shape, frontend.stages[-1]
     assert isinstance(recipe.decision, AlarmSettings) and isinstance(to_int8, ToInt8)
     if len(training.accepted) < (least := RECORDS_A_VALUE * math.prod(shape)):
@@ -77,7 +80,7 @@ def contest(recipe: Recipe, frontend: Frontend, dataset: Dataset, training: Feat
     patterns = np.array(settings.disturbances or np.vstack([np.ones(shape[-1]), np.eye(shape[-1])]))
     offsets = torch.tensor(np.array([pattern * to_int8.multipliers for pattern in patterns]), dtype=torch.float32)
     create = partial(recipe.network.create, nn.Module, shape, recipe.classes)
-    return train_critic(settings, recipe.decision, create, records, held_out, offsets)
+    return train_critic(settings, recipe.decision, create, records, held_out, offsets, checkpoints)
 
 
 def _condition(dataset: Dataset, name: str) -> NDArray[np.float64]:

@@ -3,15 +3,18 @@
 import io
 import warnings
 
+import numpy as np
 import onnx
 import torch
 from torch import nn
 
+from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.importers.calibrate import quantize_onnx
-from drivewatch.codegen.importers.onnx import read_onnx
+from drivewatch.codegen.importers.onnx import check_float_onnx, read_onnx
 from drivewatch.codegen.tflite_writer import write_tflite
 from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.frontend.to_int8 import INPUT_SCALE, INPUT_ZERO_POINT
+from drivewatch.host.recipe import Recipe
 from drivewatch.host.training.fit import to_float
 
 INPUT = "image"
@@ -20,10 +23,21 @@ CALIBRATION_RECORDS = 512
 
 def export_int8(network: nn.Module, calibration: Integers) -> bytes:
     """`calibration` holds training images, from which the range of every activation is taken."""
-    file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        example = (to_float(calibration[:1]),)
-        torch.onnx.export(network, example, file, input_names=[INPUT], output_names=["logits"], dynamo=False)  # type: ignore[arg-type]
     batches = ({INPUT: to_float(image[None]).numpy()} for image in calibration)
     fixed = {INPUT: (INPUT_SCALE, INPUT_ZERO_POINT)}
-    return write_tflite(read_onnx(quantize_onnx(onnx.load_from_string(file.getvalue()), batches, fixed)))
+    return write_tflite(read_onnx(quantize_onnx(_to_onnx(network, calibration[:1]), batches, fixed)))
+
+
+def require_exportable(recipe: Recipe, network: nn.Module) -> None:
+    """So that a layer which the target cannot run is named before training, and not after it."""
+    try:
+        check_float_onnx(_to_onnx(network, np.zeros((1, *recipe.network_input.shape), np.int8)))
+    except (InputError, RuntimeError) as error:
+        raise InputError(f"{recipe.network.source} cannot go to the target: {error}") from error
+
+
+def _to_onnx(network: nn.Module, example: Integers) -> onnx.ModelProto:
+    file, inputs = io.BytesIO(), (to_float(example),)
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(network, inputs, file, input_names=[INPUT], output_names=["logits"], dynamo=False)  # type: ignore[arg-type]
+    return onnx.load_from_string(file.getvalue())

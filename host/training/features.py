@@ -13,6 +13,7 @@ from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.status import Reason
+from drivewatch.host.training.checkpoints import NO_CHECKPOINTS, Checkpoints
 
 LEARNABLE = (Reason.NONE, Reason.TOO_NOISY, Reason.RISEN)
 """Noise that rules out a verdict still teaches: a network should be sound a little past the limit."""
@@ -33,7 +34,7 @@ class Features:
         return np.flatnonzero(np.isin(self.reasons, LEARNABLE))
 
 
-def design_frontend(recipe: Recipe, training: Dataset) -> Frontend:
+def design_frontend(recipe: Recipe, training: Dataset, checkpoints: Checkpoints = NO_CHECKPOINTS) -> Frontend:
     def examples(frontend: Frontend, refusals: list[NDArray[np.uint8]]) -> Iterator[Integers]:
         for outputs, reasons in training.through(frontend, recipe, "Fitting the front end"):
             *_, values = outputs.values()
@@ -48,7 +49,11 @@ def design_frontend(recipe: Recipe, training: Dataset) -> Frontend:
 
     frontend, random = Frontend(recipe.acquisition.design(recipe.sensor), ()), np.random.default_rng(recipe.seed)
     for settings, signal in zip(recipe.stages, recipe.signals.values(), strict=False):
-        stage = settings.learn(signal, partial(labelled, frontend), random).design(signal, examples(frontend, []))
+        if saved := checkpoints.load(settings.kind):
+            learned, random.bit_generator.state = settings.model_validate_json(saved[0]), saved[1]
+        elif (learned := settings.learn(signal, partial(labelled, frontend), random)) is not settings:
+            checkpoints.save(settings.kind, (learned.model_dump_json(), random.bit_generator.state))
+        stage = learned.design(signal, examples(frontend, []))
         frontend = Frontend(frontend.acquisition, (*frontend.stages, stage))
     return frontend
 
@@ -78,10 +83,3 @@ def require_accepted(reasons: NDArray[np.uint8], part: str) -> None:
             f"the front end refuses {len(refused)} of {len(reasons)} {part} records, mostly because "
             f"{Reason(int(np.bincount(refused).argmax())).explanation}; check the recipe's sensor and stages"
         )
-
-
-def require_every_class(recipe: Recipe, training: Features) -> None:
-    for (head, names), classes in zip(recipe.heads.items(), training.classes[training.accepted].T, strict=True):
-        counts = np.bincount(classes, minlength=len(names))
-        if scarce := [name for name, count in zip(names, counts, strict=True) if count < 2]:
-            raise InputError(f"fewer than 2 training records have {head} = {', '.join(scarce)}; add recordings")

@@ -1,21 +1,29 @@
-"""Gradient descent on the mean of the heads' cross-entropies, unless a network has a solver of its own."""
+"""Finds a network's weights: by gradient descent, unless it has a solver of its own."""
 
 import copy
 import math
 import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor, nn, optim
 
 from drivewatch.codegen.errors import CheckError, InputError
-from drivewatch.host.frontend.stage import Integers
+from drivewatch.host.frontend.stage import Integers, Reals
 from drivewatch.host.frontend.to_int8 import INPUT_SCALE, INPUT_ZERO_POINT
+from drivewatch.host.plugin import Plugin
 from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe
+from drivewatch.host.training.checkpoints import NO_CHECKPOINTS, Checkpoints
 from drivewatch.host.training.features import Features
+from drivewatch.host.training.objective import SoftTargets, balancing_weights, is_lopsided, label_loss
+from drivewatch.host.training.settings import Descent
+
+MOMENTUM = 0.9
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,10 @@ class Fit:
     """On the CPU, with the weights of the best epoch."""
     best_epoch: int
     history: list[dict[str, float]]
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return {"best_epoch": self.best_epoch, "history": self.history}
 
 
 class Solvable(nn.Module, ABC):
@@ -34,75 +46,182 @@ class Solvable(nn.Module, ABC):
         """The number of candidates."""
 
     @abstractmethod
-    def solve(self, candidate: int, images: Tensor, classes: Integers, seed: int) -> dict[str, float]:
-        """Sets the weights, and returns the candidate's settings."""
+    def solve(self, candidate: int, images: Tensor, classes: Integers, weights: Reals, seed: int) -> dict[str, float]:
+        """Sets the network's weights, and returns the candidate's settings. `weights` says what each record counts."""
 
 
-def to_float(images: Integers, device: torch.device | str = "cpu") -> Tensor:
-    """The real values that int8 images stand for."""
-    return torch.from_numpy(images).to(device).float().sub_(INPUT_ZERO_POINT).mul_(INPUT_SCALE)
+def to_float(images: NDArray, device: torch.device | str = "cpu") -> Tensor:
+    """The real values that int8 images stand for. Floats stand for themselves."""
+    values = torch.from_numpy(images).to(device)
+    return values if values.is_floating_point() else values.float().sub_(INPUT_ZERO_POINT).mul_(INPUT_SCALE)
 
 
-def create_network(recipe: Recipe) -> nn.Module:
+def seed_of(recipe: Recipe) -> int:
+    return recipe.seed if recipe.training.seed is None else recipe.training.seed
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def create_network(recipe: Recipe, plugin: Plugin | None = None) -> nn.Module:
     """A module that takes [batch, *the front end's shape] and gives the logits of all heads, or a critic's score."""
-    torch.manual_seed(recipe.seed)
-    shape, wanted = recipe.network_input.shape, (1, recipe.logits)
-    network = recipe.network.create(nn.Module, shape, recipe.classes).eval()
+    torch.manual_seed(seed_of(recipe))
+    plugin, shape, wanted = plugin or recipe.network, recipe.network_input.shape, (1, recipe.logits)
+    network = plugin.create(nn.Module, shape, recipe.classes).eval()
     try:
-        given = tuple(network(torch.zeros(1, *shape)).shape)
-    except RuntimeError as error:
-        raise InputError(f"{recipe.network.source} cannot take the front end's {shape}: {error}") from error
-    if given != wanted:
-        raise InputError(f"{recipe.network.source} gives logits of shape {given}, but the heads need {wanted}")
+        given = network(torch.zeros(1, *shape))
+    except Exception as error:  # It may be the user's own code.
+        raise InputError(f"{plugin.source} cannot take the front end's {shape}: {error}") from error
+    if not isinstance(given, Tensor) or given.shape != wanted:
+        what = f"logits of shape {tuple(given.shape)}" if isinstance(given, Tensor) else f"a {type(given).__name__}"
+        raise InputError(f"{plugin.source} gives {what}, but the heads need {wanted}")
+    if not any(True for _ in network.parameters()):
+        raise InputError(f"{plugin.source} has no parameters to train")
     return network
 
 
-def fit(recipe: Recipe, network: nn.Module, training: Features, validation: Features) -> Fit:
+def fit(
+    recipe: Recipe,
+    network: nn.Module,
+    training: Features,
+    validation: Features,
+    checkpoints: Checkpoints = NO_CHECKPOINTS,
+    *,
+    settings: Descent | None = None,
+    soft: SoftTargets | None = None,
+    title: str = "Epoch",
+) -> Fit:
+    """`settings` take the place of the recipe's."""
     if isinstance(network, Solvable):
-        return _solve(recipe, network, training, validation)
-    settings, device = recipe.training, torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    torch.manual_seed(recipe.seed)
+        if soft:
+            raise InputError(f"{recipe.network.source} solves for its weights, so it cannot learn from a teacher")
+        return _solve(recipe, network, training, validation, checkpoints)
+    settings, device = settings or recipe.training, best_device()
+    torch.manual_seed(seed_of(recipe))
     torch.backends.cudnn.deterministic = True
-    random = np.random.default_rng(recipe.seed)
     network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     steps = max(len(training.accepted) // settings.batch_size, 1)
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=settings.weight_decay, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, settings.learning_rate, steps * settings.epochs + 1)
-    best_loss, best_epoch, best_state, history = math.inf, 0, {}, []
-    for epoch in range(1, settings.epochs + 1):
+    run = _Run(network, settings, steps, np.random.default_rng(seed_of(recipe)))
+    if saved := checkpoints.load("epoch"):
+        run.restore(saved)
+        print(f"Resuming after {title.lower()} {len(run.history)}", file=sys.stderr)
+    balanced = is_lopsided(recipe, training.classes[training.accepted])
+    for epoch in range(len(run.history) + 1, settings.epochs + 1):
+        heading, total = f"{title} {epoch}/{settings.epochs}", 0.0
         network.train()
-        title, total = f"Epoch {epoch}/{settings.epochs}", 0.0
-        batches = random.permutation(training.accepted)[: steps * settings.batch_size].reshape(steps, -1)
-        for batch in progress(batches, title):
-            loss = _loss(recipe, network(to_float(training.images[batch], device)), training.classes[batch])
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            schedule.step()
-            total += loss.item()
-        logits = predict(recipe, network, validation.images)[validation.accepted]
-        truth = validation.classes[validation.accepted]
-        loss_now, accuracy = _loss(recipe, logits, truth).item(), float(np.mean(winners(recipe, logits) == truth))
-        history.append({"training_loss": total / steps, "validation_loss": loss_now, "validation_accuracy": accuracy})
-        print(f"{title}: loss {total / steps:.4f}; validation {loss_now:.4f}, {accuracy:.2%}", file=sys.stderr)
+        order = _shuffled(training, balanced, run.random)
+        for batch in progress(order[: steps * settings.batch_size].reshape(steps, -1), heading):
+            logits = network(to_float(training.images[batch], device))
+            loss = label_loss(recipe, logits, training.classes[batch], settings.label_smoothing)
+            total += run.step(soft.blend(recipe, loss, logits, batch) if soft else loss)
+        loss_now, accuracy = _validate(recipe, network, validation, settings, balanced)
         if not math.isfinite(total + loss_now):
-            raise CheckError(f"training diverged in epoch {epoch}; lower training.learning_rate")
-        if loss_now < best_loss:
-            best_loss, best_epoch, best_state = loss_now, epoch, copy.deepcopy(network.state_dict())
-    network.load_state_dict(best_state)
-    return Fit(network.cpu().eval(), best_epoch, history)
+            raise CheckError(f"training diverged in {title.lower()} {epoch}; lower the learning_rate")
+        run.record({"training_loss": total / steps, "validation_loss": loss_now, "validation_accuracy": accuracy})
+        checkpoints.save("epoch", run.state())
+        print(f"{heading}: loss {total / steps:.4f}; validation {loss_now:.4f}, {accuracy:.2%}", file=sys.stderr)
+    network.load_state_dict(run.best_state)
+    return Fit(network.cpu().eval(), run.best_epoch, run.history)
 
 
-def _solve(recipe: Recipe, network: Solvable, training: Features, validation: Features) -> Fit:
+class _Run:
+    """All that changes from one epoch to the next."""
+
+    def __init__(self, network: nn.Module, settings: Descent, steps: int, random: np.random.Generator) -> None:
+        self.network, self.random = network, random
+        self.optimizer = _optimizer(network, settings)
+        self.schedule = _schedule(self.optimizer, settings, steps)
+        self.history: list[dict[str, float]] = []
+        self.best_state: dict[str, Any] = {}
+
+    @property
+    def best_epoch(self) -> int:
+        return 1 + int(np.argmin([epoch["validation_loss"] for epoch in self.history]))
+
+    def step(self, loss: Tensor) -> float:
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        self.schedule.step()
+        return loss.item()
+
+    def record(self, scores: dict[str, float]) -> None:
+        self.history.append(scores)
+        if self.best_epoch == len(self.history):
+            self.best_state = copy.deepcopy(self.network.state_dict())
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "parts": [part.state_dict() for part in (self.network, self.optimizer, self.schedule)],
+            "random": (self.random.bit_generator.state, torch.get_rng_state(), torch.cuda.get_rng_state_all()),
+            "progress": (self.history, self.best_state),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        for part, state in zip((self.network, self.optimizer, self.schedule), saved["parts"], strict=True):
+            part.load_state_dict(state)
+        self.random.bit_generator.state, on_cpu, on_gpus = saved["random"]
+        torch.set_rng_state(on_cpu)
+        torch.cuda.set_rng_state_all(on_gpus)
+        self.history, self.best_state = saved["progress"]
+
+
+def _optimizer(network: nn.Module, settings: Descent) -> optim.Optimizer:
+    common: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay}
+    parameters, momentum = network.parameters(), MOMENTUM if settings.momentum is None else settings.momentum
+    if settings.optimizer == "rmsprop":
+        return optim.RMSprop(parameters, momentum=settings.momentum or 0, **common)
+    if settings.optimizer == "sgd":
+        return optim.SGD(parameters, momentum=momentum, **common)
+    adam = optim.AdamW if settings.optimizer == "adamw" else optim.Adam
+    return adam(parameters, betas=(momentum, 0.999), fused=True, **common)
+
+
+def _schedule(optimizer: optim.Optimizer, settings: Descent, steps: int) -> optim.lr_scheduler.LRScheduler:
+    """It moves on after each batch, of which an epoch has `steps`."""
+    if settings.drop_period:
+        return optim.lr_scheduler.StepLR(optimizer, settings.drop_period * steps, settings.drop_factor)
+    cycled = settings.momentum is None and settings.optimizer != "rmsprop"
+    total = steps * settings.epochs + 1
+    return optim.lr_scheduler.OneCycleLR(optimizer, settings.learning_rate, total, cycle_momentum=cycled)
+
+
+def _shuffled(training: Features, balanced: bool, random: np.random.Generator) -> Integers:
+    """One epoch's records. Balanced, they are drawn so that each class comes equally often."""
+    records = training.accepted
+    if not balanced:
+        return random.permutation(records)
+    return random.choice(records, len(records), p=balancing_weights(training.classes[records]) / len(records))
+
+
+def _validate(
+    recipe: Recipe, network: nn.Module, validation: Features, settings: Descent, balanced: bool
+) -> tuple[float, float]:
+    """The loss and the accuracy."""
+    logits = predict(recipe, network, validation.images)[validation.accepted]
+    truth = validation.classes[validation.accepted]
+    right = winners(recipe, logits) == truth
+    if not balanced:
+        return label_loss(recipe, logits, truth, settings.label_smoothing).item(), float(right.mean())
+    losses, weights = label_loss(recipe, logits, truth, settings.label_smoothing, "none"), balancing_weights(truth)
+    return float(np.mean(losses.numpy() * weights)), float(np.average(right.mean(axis=1), weights=weights))
+
+
+def _solve(
+    recipe: Recipe, network: Solvable, training: Features, validation: Features, checkpoints: Checkpoints
+) -> Fit:
     """The most accurate candidate wins, and of equals the one with the lowest loss."""
     images, classes = to_float(training.images[training.accepted]), training.classes[training.accepted]
-    truth, history, states = validation.classes[validation.accepted], [], []
-    for candidate in progress(range(len(network)), "Solving"):
-        settings = network.solve(candidate, images, classes, recipe.seed)
-        logits = predict(recipe, network, validation.images)[validation.accepted]
-        loss, accuracy = _loss(recipe, logits, truth).item(), float(np.mean(winners(recipe, logits) == truth))
+    balanced = is_lopsided(recipe, classes)
+    weights = balancing_weights(classes) if balanced else np.ones(len(classes))
+    history, states = checkpoints.load("candidates") or ([], [])
+    for candidate in progress(range(len(history), len(network)), "Solving"):
+        settings = network.solve(candidate, images, classes, weights, seed_of(recipe))
+        loss, accuracy = _validate(recipe, network, validation, recipe.training, balanced)
         history.append(settings | {"validation_loss": loss, "validation_accuracy": accuracy})
         states.append(copy.deepcopy(network.state_dict()))
+        checkpoints.save("candidates", (history, states))
     best = min(
         range(len(history)), key=lambda at: (-history[at]["validation_accuracy"], history[at]["validation_loss"])
     )
@@ -111,7 +230,7 @@ def _solve(recipe: Recipe, network: Solvable, training: Features, validation: Fe
 
 
 @torch.no_grad()
-def predict(recipe: Recipe, network: nn.Module, images: Integers) -> Tensor:
+def predict(recipe: Recipe, network: nn.Module, images: NDArray) -> Tensor:
     """The float logits, on the CPU."""
     device, size = next(network.eval().parameters()).device, recipe.training.batch_size
     return torch.cat([network(to_float(images[at : at + size], device)).cpu() for at in range(0, len(images), size)])
@@ -119,9 +238,3 @@ def predict(recipe: Recipe, network: nn.Module, images: Integers) -> Tensor:
 
 def winners(recipe: Recipe, logits: Tensor) -> np.ndarray:
     return torch.stack([head.argmax(dim=1) for head in logits.split(recipe.classes, dim=1)], dim=1).numpy()
-
-
-def _loss(recipe: Recipe, logits: Tensor, classes: Integers) -> Tensor:
-    heads = zip(logits.split(recipe.classes, dim=1), torch.from_numpy(classes).to(logits.device).T, strict=True)
-    smoothing = recipe.training.label_smoothing
-    return torch.stack([nn.functional.cross_entropy(*head, label_smoothing=smoothing) for head in heads]).mean()

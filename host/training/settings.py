@@ -11,17 +11,43 @@ from pydantic import (
 )
 from pydantic import model_validator as validator
 
+from drivewatch.host.plugin import Plugin
 from drivewatch.host.settings import Settings
 
 
-class Training(Settings):
-    """AdamW on a one-cycle schedule."""
+class Descent(Settings):
+    """Gradient descent; by default AdamW on a one-cycle schedule."""
 
     epochs: PositiveInt = 12
     batch_size: Annotated[int, Field(ge=2)] = 32
+    optimizer: Literal["adamw", "adam", "sgd", "rmsprop"] = "adamw"
     learning_rate: PositiveFloat = 3e-3
+    momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """Adam's first beta. If left out it is 0.9, or on one cycle goes from 0.95 to 0.85 and back. RMSProp's is 0."""
+    drop_period: NonNegativeInt = 0
+    """In place of one cycle, the rate is multiplied by `drop_factor` after each so many epochs."""
+    drop_factor: Annotated[float, Field(gt=0, le=1)] = 0.95
     weight_decay: NonNegativeFloat = 1e-2
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0
+
+
+class Teacher(Plugin):
+    """A network too large for the target. It is trained first, and the recipe's network learns from its answers."""
+
+    training: Descent = Descent()
+    temperature: PositiveFloat = 4
+    weight: Annotated[float, Field(ge=0, le=1)] = 0.7
+    """The share of the loss that the teacher's answers have. The labels have the rest."""
+
+
+class Training(Descent):
+    seed: Annotated[NonNegativeInt, Field(lt=1 << 32)] | None = None
+    """For the first weights and the batches, in place of the recipe's seed, which also fixes the split."""
+    balance_above: Annotated[float, Field(ge=1)] = 10
+    """Where a head's commonest class has over this many times the records of its rarest, all count alike."""
+    max_int8_loss: Annotated[float, Field(ge=0, le=1)] = 0.005
+    """If int8 costs more validation accuracy than this, training goes on quantization-aware."""
+    teacher: Teacher | None = None
 
 
 class Adversarial(Settings):

@@ -51,7 +51,7 @@ class SupportVectorMachine(Solvable):
         scores = self.votes(self.planes(images.flatten(1)).clamp(-1, 1)).relu()
         return scores if self.clusters == 1 else scores.reshape(-1, self.classes, self.clusters).amax(dim=2)
 
-    def solve(self, candidate: int, images: Tensor, classes: Integers, seed: int) -> dict[str, float]:
+    def solve(self, candidate: int, images: Tensor, classes: Integers, weights: Reals, seed: int) -> dict[str, float]:
         penalty, ridge = self.candidates[candidate]
         features = images.flatten(1).double().numpy()
         members = self._clustered(features, classes[:, 0], seed)
@@ -61,10 +61,11 @@ class SupportVectorMachine(Solvable):
             signs = np.repeat([1, -1], [len(groups[a]), len(groups[b])])
             both = np.concatenate([groups[a], groups[b]])
             centre = both.mean(axis=0)
-            machine = SVC(kernel="linear", C=penalty).fit((both - centre) @ whitening, signs)
-            weights = whitening @ machine.coef_[0]
-            self.planes.weight.data[row] = torch.from_numpy(weights)
-            self.planes.bias.data[row] = machine.intercept_[0] - centre @ weights
+            shares = weights[np.concatenate([members[a], members[b]])]
+            machine = SVC(kernel="linear", C=penalty).fit((both - centre) @ whitening, signs, shares)
+            normal = whitening @ machine.coef_[0]
+            self.planes.weight.data[row] = torch.from_numpy(normal)
+            self.planes.bias.data[row] = machine.intercept_[0] - centre @ normal
         return {"penalty": penalty, "ridge": ridge}
 
     def __len__(self) -> int:

@@ -1,0 +1,31 @@
+"""What learning gives, whether of classes or of anomalies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from drivewatch.host.dataset import Dataset
+from drivewatch.host.frontend.chain import Frontend
+from drivewatch.host.monitor import Monitor
+from drivewatch.host.training.features import Features
+
+
+@dataclass(frozen=True)
+class Material:
+    """All that a network may learn from. The test part is not in it."""
+
+    frontend: Frontend
+    dataset: Dataset
+    """The training part."""
+    training: Features
+    validation: Features
+
+
+@dataclass(frozen=True)
+class Learned:
+    monitor: Monitor
+    tflite: bytes
+    report: dict[str, Any]
+    """What the metrics say of the training."""
+    rivals: Callable[[Dataset], dict[str, Any]]
+    """Scores the float network, the baseline and whatever else is set beside the int8 monitor."""

@@ -1,0 +1,47 @@
+"""What training minimizes: the mean of the heads' cross-entropies, with a teacher's soft targets if there are any."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from drivewatch.host.frontend.stage import Integers, Reals
+from drivewatch.host.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class SoftTargets:
+    logits: Tensor
+    """For each training record."""
+    temperature: float
+    weight: float
+
+    def blend(self, recipe: Recipe, hard_loss: Tensor, logits: Tensor, batch: Integers) -> Tensor:
+        """The square of the temperature keeps the size of the gradient as the targets soften."""
+        own, taught = (
+            [head.log_softmax(dim=1) for head in (each / self.temperature).split(recipe.classes, dim=1)]
+            for each in (logits, self.logits[batch].to(logits.device))
+        )
+        divergences = [
+            nn.functional.kl_div(*head, reduction="batchmean", log_target=True)
+            for head in zip(own, taught, strict=True)
+        ]
+        return torch.lerp(hard_loss, self.temperature**2 * torch.stack(divergences).mean(), self.weight)
+
+
+def label_loss(recipe: Recipe, logits: Tensor, classes: Integers, smoothing: float, reduction: str = "mean") -> Tensor:
+    heads = zip(logits.split(recipe.classes, dim=1), torch.from_numpy(classes).to(logits.device).T, strict=True)
+    losses = [nn.functional.cross_entropy(*head, label_smoothing=smoothing, reduction=reduction) for head in heads]
+    return torch.stack(losses).mean(dim=0)
+
+
+def is_lopsided(recipe: Recipe, classes: Integers) -> bool:
+    counts = (np.unique(head, return_counts=True)[1] for head in classes.T)
+    return any(each.max() > recipe.training.balance_above * each.min() for each in counts)
+
+
+def balancing_weights(classes: Integers) -> Reals:
+    """For each record, with a mean of 1. Each class of a lone head then weighs the same in all."""
+    weights = np.mean([1 / np.bincount(head)[head] / len(np.unique(head)) for head in classes.T], axis=0)
+    return weights / weights.mean()
