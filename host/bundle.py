@@ -12,7 +12,8 @@ import numpy as np
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.importers.tflite import read_tflite
-from drivewatch.host.frontend.chain import Frontend
+from drivewatch.host.familiar import Familiar
+from drivewatch.host.frontend.chain import Frontend, names_of
 from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.monitor import Monitor, Stream
 from drivewatch.host.recipe import read_recipe
@@ -43,7 +44,9 @@ def write_bundle(
 ) -> None:
     """Fill an empty folder. `recipe` and `network` are the files that `monitor` was read from."""
     parts: list[Any] = [monitor.frontend.acquisition, *monitor.frontend.stages, monitor.decision]
-    constants = {f"{part.kind}/{item.name}": getattr(part, item.name) for part in parts for item in fields(part)}
+    parts += [monitor.familiar] if monitor.familiar else []
+    named = zip(names_of(parts), parts, strict=True)
+    constants = {f"{name}/{item.name}": getattr(part, item.name) for name, part in named for item in fields(part)}
     contents = {
         RECIPE: recipe.replace(b"\r\n", b"\n"),
         NETWORK: network,
@@ -60,14 +63,16 @@ def read_bundle(folder: Path) -> Bundle:
     contents = _verified(folder)
     recipe = read_recipe(folder / RECIPE)
     constants = _groups(contents[CONSTANTS])
+    parts = (recipe.acquisition, *recipe.stages, recipe.decision)
     acquisition, *stages, decision = (
-        _restore(get_type_hints(settings.design)["return"], constants.get(settings.kind, {}))
-        for settings in (recipe.acquisition, *recipe.stages, recipe.decision)
+        _restore(get_type_hints(settings.design)["return"], constants.get(name, {}))
+        for name, settings in zip(names_of(parts), parts, strict=True)
     )
     vectors = {name: _unpack(arrays) for name, arrays in _groups(contents[VECTORS]).items()}
     frontend = Frontend(acquisition, tuple(stages))
+    familiar = _restore(Familiar, constants[Familiar.kind]) if Familiar.kind in constants else None
     return Bundle(
-        monitor=Monitor(recipe, frontend, read_tflite(contents[NETWORK]), decision),
+        monitor=Monitor(recipe, frontend, read_tflite(contents[NETWORK]), decision, familiar),
         vectors=with_faults(vectors, frontend),
         metrics=json.loads(contents[METRICS]),
         digest=_sha256(contents[INDEX]),

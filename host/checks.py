@@ -125,7 +125,7 @@ def firmware_result(monitor: Monitor, trace: Mapping[int, bytes]) -> Result:
         for number, (kind, signal) in enumerate(signals.items())
         if number in trace and len(verdicts) == 2
     }
-    scored = (reason := Reason(code)) in (Reason.NONE, Reason.UNCERTAIN, Reason.PENDING)
+    scored = (reason := Reason(code)) in (Reason.NONE, Reason.UNCERTAIN, Reason.PENDING, Reason.UNFAMILIAR)
     return Result(
         reason,
         stages,

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 
 from drivewatch.host.frontend.stage import Flags, Reasons
 from drivewatch.host.settings import Settings
@@ -50,6 +50,11 @@ class ArgmaxSettings(Settings):
     kind: Literal["argmax"] = "argmax"
     margin: NonNegativeFloat = 0
     """A winner must lead by more than this, as the natural logarithm of a ratio of probabilities."""
+    refuse_unfamiliar: bool = True
+    tolerance: Annotated[float, Field(ge=1, le=100)] = 1.5
+    """How much further from the training records a familiar record may lie than nearly all validation records do."""
+    max_clusters: Annotated[int, Field(ge=1, le=256)] = 32
+    """That describe the training records."""
 
     def design(self, classes: Sequence[int], logit_scale: float) -> Argmax:
         return Argmax(np.array(classes, np.uint8), min(math.floor(self.margin / logit_scale) + 1, 256))

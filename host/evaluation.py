@@ -26,8 +26,9 @@ def evaluate_monitor(monitor: Monitor, dataset: Dataset) -> dict[str, Any]:
 def judge_all(monitor: Monitor, dataset: Dataset) -> Verdicts:
     logits, refusals, estimates = [], [], []
     for outputs, reasons in dataset.through(monitor.frontend, monitor.recipe, "Evaluating"):
-        logits.append(monitor.logits(outputs[monitor.recipe.stages[-1].kind]))
-        refusals.append(reasons)
+        images = outputs[monitor.recipe.stages[-1].kind]
+        logits.append(monitor.logits(images))
+        refusals.append(refuse(reasons, monitor.unfamiliar(images), Reason.UNFAMILIAR))
         estimates.append(outputs.get(ESTIMATES, reasons[:, None]))
     decide = (
         partial(by_recording, dataset, monitor.decision.decide)
@@ -67,12 +68,16 @@ def score(
     """`truth` and `verdicts` are [records, heads]. `confusion[true][read]` sums over heads, by class name."""
     verdicts = np.where(reasons[:, None] == Reason.NONE, verdicts, -1)
     confusion: dict[str, Counter[str]] = {}
-    heads = {}
+    heads, by_head = {}, {}
     for (head, names), true, read in zip(recipe.heads.items(), truth.T, verdicts.T, strict=True):
         heads[head] = float(np.mean(true == read))
         readings = [*names, REFUSED]
-        for index, name in enumerate(names):
-            confusion.setdefault(name, Counter()).update(readings[reading] for reading in np.sort(read[true == index]))
+        by_head[head] = {
+            name: dict(Counter(readings[reading] for reading in np.sort(read[true == index])))
+            for index, name in enumerate(names)
+        }
+        for name, row in by_head[head].items():
+            confusion.setdefault(name, Counter()).update(row)
     in_group = sum(row[read] for name, row in confusion.items() for read in recipe.group_of(name))
     return {
         "accuracy": float(np.mean(truth == verdicts)),
@@ -81,4 +86,5 @@ def score(
         "refused": dict(Counter(Reason(reason).name.lower() for reason in np.sort(reasons) if reason)),
         "heads": heads,
         "confusion": {name: dict(row) for name, row in confusion.items()},
+        **({"confusion_by_head": by_head} if len(by_head) > 1 else {}),
     }

@@ -13,9 +13,10 @@ from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.graph import Graph
 from drivewatch.host.alarm import Alarm
 from drivewatch.host.decision import Argmax, refuse
+from drivewatch.host.familiar import Familiar
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.estimate import ESTIMATED
-from drivewatch.host.frontend.stage import BATCH_VALUES, ESTIMATES, Acquisition, Integers, Record
+from drivewatch.host.frontend.stage import BATCH_VALUES, ESTIMATES, Acquisition, Flags, Integers, Record, none_of
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.status import Reason, Status
 
@@ -81,6 +82,7 @@ class Monitor:
     graph: Graph
     """One input, time first; one output, the logits of all heads or a critic's score."""
     decision: Argmax | Alarm
+    familiar: Familiar | None = None
 
     @property
     def follows_streams(self) -> bool:
@@ -125,7 +127,7 @@ class Monitor:
         reasons, estimates = [record.reason for record in records], {}
         sound = np.flatnonzero(np.equal(reasons, Reason.NONE))
         values = np.array([records[at].values for at in sound.tolist()])
-        for stage in self.frontend.stages:
+        for name, stage in self.frontend.named_stages.items():
             if not len(sound):
                 break
             given, refusals = stage.run(values, reference)
@@ -134,15 +136,21 @@ class Monitor:
                 if ESTIMATES in given and reason in ESTIMATED:
                     estimates[at] = given[ESTIMATES][index]
                 if not (reason and (stage.checks_first or ESTIMATES in given)):
-                    stages[at][stage.kind] = given[stage.kind][index]
+                    stages[at][name] = given[stage.kind][index]
             sound, values = sound[refusals == Reason.NONE], given[stage.kind][refusals == Reason.NONE]
         logits = dict(zip(sound.tolist(), self.logits(values), strict=True)) if len(sound) else {}
+        for at in sound[self.unfamiliar(values)] if len(sound) else ():
+            reasons[at] = Reason.UNFAMILIAR
         return [Result(reasons[at], stages[at], logits.get(at), (), estimates.get(at)) for at in range(len(records))]
 
     def logits(self, images: Integers) -> NDArray[np.int8]:
         """[records, the recipe's logits], for the front end's output."""
         (logits,) = interpreter.run(self.graph, [images.astype(np.int8)[:, None]])
         return logits.reshape(len(images), -1)
+
+    def unfamiliar(self, images: Integers) -> Flags:
+        """Which of the front end's outputs are unlike the training data. They get logits, but no verdict."""
+        return self.familiar.refuses(images) if self.familiar else none_of(images)
 
     def verdict(self, classes: tuple[int, ...]) -> dict[str, str]:
         """Each head's class by name; empty for no classes."""

@@ -29,6 +29,7 @@ class Reason(IntEnum):
     BAD_REFERENCE = 16
     GAP = 17
     PENDING = 18
+    UNFAMILIAR = 19
 
     @property
     def status(self) -> Status:
@@ -61,4 +62,5 @@ _EXPLANATIONS = {
     Reason.BAD_REFERENCE: "the commissioning record is damaged, or was made for another sensor set-up",
     Reason.GAP: "samples are missing, and too few have come since to fill the window",
     Reason.PENDING: "the score is out of bounds, but has not been for long enough to raise the alarm",
+    Reason.UNFAMILIAR: "the signal is unlike all that the monitor was trained on",
 }

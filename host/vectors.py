@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,17 +37,23 @@ class Vector:
 
 def choose_vectors(monitor: Monitor, training: Dataset | None = None) -> dict[str, Vector]:
     """A few that end in different verdicts: from the recipe's simulator if it has one, else made of noise."""
-    synthetic = partial(_synthetic, training=training)
-    origin, source = ("simulated", _simulated) if monitor.recipe.data.simulator else ("synthetic", synthetic)
-    first = next(source(monitor))
-    wanted = min(max(MAX_COUNTS // first.stream.counts.size, 1), MAX_VECTORS, math.prod(monitor.recipe.classes))
+    if monitor.recipe.data.simulator:
+        origin, candidates = "simulated", islice(_simulated(monitor), CANDIDATES)
+    else:
+        sources = (_surrogates(monitor, training), _synthetic(monitor, training))
+        origin, candidates = "synthetic", chain(*(islice(source, CANDIDATES) for source in sources))
     by_verdict: dict[tuple[int, ...], Vector] = {}
-    for vector in islice(source(monitor), CANDIDATES):
-        if classes := monitor.run(vector.stream, vector.reference).classes:
-            by_verdict.setdefault(classes, vector)
-        if len(by_verdict) == wanted:
+    by_progress: dict[tuple[bool, int], Vector] = {}
+    for vector in candidates:
+        result = monitor.run(vector.stream, vector.reference)
+        by_progress.setdefault((result.logits is not None, len(result.stages)), vector)
+        if result.classes:
+            by_verdict.setdefault(result.classes, vector)
+        room = max(MAX_COUNTS // vector.stream.counts.size, 1)
+        if len(by_verdict) == min(room, MAX_VECTORS, math.prod(monitor.recipe.classes)):
             break
-    return {f"{origin}_{number}": vector for number, vector in enumerate(list(by_verdict.values()) or [first], 1)}
+    chosen = list(by_verdict.values()) or [by_progress[max(by_progress)]]
+    return {f"{origin}_{number}": vector for number, vector in enumerate(chosen, 1)}
 
 
 def with_faults(vectors: Mapping[str, Vector], frontend: Frontend) -> dict[str, Vector]:
@@ -143,6 +148,22 @@ def _simulated(monitor: Monitor) -> Iterator[Vector]:
         yield Vector(recording.stream.cut(0, samples), recording.reference)
 
 
+def _surrogates(monitor: Monitor, training: Dataset | None) -> Iterator[Vector]:
+    """Noise with the spectrum of a training record, as other noise is unfamiliar and gets no verdict."""
+    acquisition, random = monitor.frontend.acquisition, np.random.default_rng(monitor.recipe.seed)
+    if training is None or not isinstance(acquisition, Window):
+        return
+    for record in random.permutation(np.flatnonzero(training.reasons == 0)):
+        spectrum = np.fft.rfft(training.values[record], axis=0)
+        spectrum[1:] *= np.exp(2j * np.pi * random.random((len(spectrum) - 1, 1)))
+        yield Vector(_stream(acquisition, np.fft.irfft(spectrum, acquisition.length, axis=0)))
+
+
+def _stream(acquisition: Acquisition, signal: NDArray[np.float64]) -> Stream:
+    counts = signal.clip(-acquisition.max_count, acquisition.max_count - 1).astype(np.int16)
+    return Stream(counts, acquisition.marks(len(counts)))
+
+
 def _synthetic(monitor: Monitor, training: Dataset | None) -> Iterator[Vector]:
     acquisition, random = monitor.frontend.acquisition, np.random.default_rng(monitor.recipe.seed)
     samples, channels = acquisition.record_samples, len(monitor.recipe.sensor.channels)
@@ -161,14 +182,10 @@ def _synthetic(monitor: Monitor, training: Dataset | None) -> Iterator[Vector]:
         signal = np.fft.irfft(spectrum * gains, samples) * (1 + random.uniform(0, 8) * bursts)
         return (signal * rms / signal.std()).T
 
-    def stream(signal: NDArray[np.float64]) -> Stream:
-        counts = signal.clip(-acquisition.max_count, acquisition.max_count - 1).astype(np.int16)
-        return Stream(counts, acquisition.marks(samples))
-
     unit, reference = np.zeros((samples, channels)) + level, None
     if monitor.recipe.needs_reference:
         angles = 2 * np.pi * len(acquisition.marks(samples)) * np.arange(samples) / samples
         unit = acquisition.max_count / 2 * np.sin(angles[:, None] - np.arange(channels))
-        reference = stream(unit).first_record(acquisition).values
+        reference = _stream(acquisition, unit).first_record(acquisition).values
     while True:
-        yield Vector(stream(unit + noise((acquisition.max_count / 8) ** random.random())), reference)
+        yield Vector(_stream(acquisition, unit + noise((acquisition.max_count / 8) ** random.random())), reference)

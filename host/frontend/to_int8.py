@@ -42,8 +42,8 @@ class ToInt8Settings(StageSettings):
     kind: Literal["to_int8"]
     percentile: Annotated[float, Field(gt=50, le=100)] = 99
     """A channel's range ends at the highest value that this percentile takes in any training record."""
-    from_zero: bool = True
-    """Otherwise the range starts at the lowest value of the opposite percentile."""
+    from_zero: bool | None = None
+    """Otherwise the range starts at the lowest value of the opposite percentile. By default, unless it is signed."""
     max_boost: Annotated[float, Field(ge=1)] = 1
     """A band that is weak in every training record gets a range of its own, up to this many times narrower."""
     headroom: Annotated[float, Field(ge=1)] = 1
@@ -56,7 +56,7 @@ class ToInt8Settings(StageSettings):
     def output(self, signal: Signal) -> Signal:
         if signal.dtype is np.int8:
             raise ValueError("is given int8 already")
-        if self.from_zero and len(signal.shape) == 2:
+        if self.from_zero and signal.signed:
             raise ValueError("is given a signed signal, so set from_zero = false")
         return replace(signal, dtype=np.int8)
 
@@ -68,7 +68,8 @@ class ToInt8Settings(StageSettings):
             lows.append(bottom.min(axis=0))
             highs.append(top.max(axis=0))
             peaks = np.maximum(peaks, batch.max(axis=(0, 1)))
-        low = np.zeros(signal.shape[-1]) if self.from_zero else np.floor(np.min(lows, axis=0))
+        from_zero = not signal.signed if self.from_zero is None else self.from_zero
+        low = np.zeros(signal.shape[-1]) if from_zero else np.floor(np.min(lows, axis=0))
         span = np.maximum(np.max(highs, axis=0) - low, 1)
         band_span = np.clip(peaks - low, np.maximum(span / self.max_boost, 1), span)
         below = np.ceil(self.room_below * span)

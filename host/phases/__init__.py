@@ -17,6 +17,8 @@ def plan_monitor(monitor: Monitor, net: str, arena_bytes: int) -> Plan:
         _lay_out(plan, stage, output)
         plan.signal = output
     _lay_out(plan, monitor.decision)
+    if monitor.familiar:
+        _lay_out(plan, monitor.familiar)
     plan.finish()
     return plan
 

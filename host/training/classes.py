@@ -1,5 +1,6 @@
 """From labelled records to an int8 classifier, with the float, teacher's and baseline scores to set beside it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,16 @@ from torch import nn
 
 from drivewatch.codegen.importers.tflite import read_tflite
 from drivewatch.host.dataset import Dataset
-from drivewatch.host.decision import ArgmaxSettings
+from drivewatch.host.decision import ArgmaxSettings, refuse
 from drivewatch.host.evaluation import score
 from drivewatch.host.frontend.chain import Frontend
+from drivewatch.host.frontend.stage import Reasons
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe
+from drivewatch.host.status import Reason
 from drivewatch.host.training.baseline import baseline_verdicts
 from drivewatch.host.training.checkpoints import Checkpoints
+from drivewatch.host.training.clusters import fit_familiar
 from drivewatch.host.training.export import CALIBRATION_RECORDS, export_int8
 from drivewatch.host.training.features import extract
 from drivewatch.host.training.fit import fit, predict, winners
@@ -28,24 +32,26 @@ def learn_classes(recipe: Recipe, network: nn.Module, material: Material, checkp
     fitted = fit(recipe, network, training, validation, checkpoints, soft=lesson.soft if lesson else None)
     calibration = np.random.default_rng(recipe.seed).permutation(training.accepted)[:CALIBRATION_RECORDS]
     tflite = export_int8(fitted.network, training.images[calibration])
+    monitor = classifier(recipe, material.frontend, tflite)
+    monitor = replace(monitor, familiar=fit_familiar(recipe, training, validation))
 
     def rivals(dataset: Dataset) -> dict[str, Any]:
         test = extract(recipe, material.frontend, dataset)
 
-        def scores(module: nn.Module) -> dict[str, Any]:
-            return score(recipe, test.classes, winners(recipe, predict(recipe, module, test.images)), test.reasons)
+        def scores(module: nn.Module, reasons: Reasons) -> dict[str, Any]:
+            return score(recipe, test.classes, winners(recipe, predict(recipe, module, test.images)), reasons)
 
         found = {
-            "float": scores(fitted.network),
+            "float": scores(fitted.network, refuse(test.reasons, monitor.unfamiliar(test.images), Reason.UNFAMILIAR)),
             "baseline": score(recipe, test.classes, baseline_verdicts(recipe, training, test), test.reasons),
         }
         if lesson:
-            found["teacher"] = scores(lesson.teacher) | {"parameters": parameters_of(lesson.teacher)}
+            found["teacher"] = scores(lesson.teacher, test.reasons) | {"parameters": parameters_of(lesson.teacher)}
             found["teacher"] |= lesson.fitted.report
         return found
 
     report = {"balanced": is_lopsided(recipe, training.classes[training.accepted])} | fitted.report
-    return Learned(classifier(recipe, material.frontend, tflite), tflite, report, rivals)
+    return Learned(monitor, tflite, report, rivals)
 
 
 def classifier(recipe: Recipe, frontend: Frontend, tflite: bytes) -> Monitor:

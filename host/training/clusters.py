@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 
 from drivewatch.host.decision import ArgmaxSettings
 from drivewatch.host.familiar import DIRECTION_SHIFT, WEIGHT_SHIFT, Familiar, Summary, points_of
-from drivewatch.host.frontend.stage import BATCH_VALUES, Integers, Reals
+from drivewatch.host.frontend.stage import Integers, Reals
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.training.features import Features
 
@@ -32,7 +32,7 @@ def fit_familiar(recipe: Recipe, training: Features, validation: Features) -> Fa
     if not isinstance(rule, ArgmaxSettings) or not rule.refuse_unfamiliar or "estimate" in recipe.signals:
         return None
     summary = Summary(recipe.network_input.shape)
-    known, held_out = (_summaries(summary, features) for features in (training, validation))
+    known, held_out = (summary.of(each.images)[each.accepted] for each in (training, validation))
     _, labels = np.unique(training.classes[training.accepted], axis=0, return_inverse=True)
     if labels.max() >= rule.max_clusters:
         labels[:] = 0
@@ -43,11 +43,6 @@ def fit_familiar(recipe: Recipe, training: Features, validation: Features) -> Fa
     sizes = takewhile(lambda size: size * len(classes) <= rule.max_clusters, (2**power for power in count()))
     fits = {size: _enclosing(classes, others, weights, size, rule.tolerance, recipe.seed) for size in sizes}
     return fits[min(fits, key=lambda size: np.log(fits[size].limits).mean() / 2 + math.log2(size) * math.log(WORTH))]
-
-
-def _summaries(summary: Summary, features: Features) -> Integers:
-    batches = math.ceil(len(features.accepted) * math.prod(summary.shape) / BATCH_VALUES)
-    return np.concatenate([summary.of(features.images[at]) for at in np.array_split(features.accepted, batches)])
 
 
 def _enclosing(

@@ -79,6 +79,7 @@ FRONT_ENDS = {
         [scatter(WILD_TAPS, octaves=5, voices=4, segments=4, lowest_band=True), COMPAND],
     ),
     "companded bands": (2, 16, window(64), [morlet(4, 3, 400, 3000), COMPAND]),
+    "pooled": (3, 16, window(128), [morlet(5, 23, 200, 3900)]),
     "many slices": (4, 16, window(2048), [morlet(2, 200, 5, 3900, omega=20)]),
 }
 ESTIMATING = {

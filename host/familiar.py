@@ -1,0 +1,83 @@
+"""Tells whether the network's input is like the training data. See docs/unfamiliar.md."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.host.frontend.stage import BATCH_VALUES, Flags, Integers
+
+MAX_FEATURES = 64
+WEIGHT_SHIFT = 26
+DIRECTION_SHIFT = 14
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How an input of `shape` shrinks to a few sums over time, which the target can take line by line."""
+
+    shape: tuple[int, ...]
+
+    @property
+    def moments(self) -> int:
+        """A single line has a level, an image a roughness as well, and a waveform a swing too."""
+        return 1 if self.shape[0] == 1 else 2 if len(self.shape) > 2 else 3
+
+    @property
+    def bands(self) -> int:
+        return math.prod(self.shape[1:-1])
+
+    @property
+    def pool(self) -> int:
+        """How many neighbouring bands are summed."""
+        return math.ceil(self.bands / max(MAX_FEATURES // (self.moments * self.shape[-1]), 1))
+
+    def of(self, images: Integers) -> NDArray[np.int32]:
+        """[records, moments * pools * channels]."""
+        batches = np.array_split(images, math.ceil(images.size / BATCH_VALUES))
+        return np.concatenate([self._of_batch(batch) for batch in batches if len(batch)])
+
+    def _of_batch(self, images: Integers) -> NDArray[np.int32]:
+        lines = images.reshape(len(images), self.shape[0], self.bands, self.shape[-1])
+        pooled = np.add.reduceat(lines, range(0, self.bands, self.pool), axis=2, dtype=np.int32)
+        moments = [pooled, np.abs(np.diff(pooled, axis=1)), np.abs(pooled)][: self.moments]
+        return np.hstack([each.sum(axis=1, dtype=np.int32).reshape(len(images), -1) for each in moments])
+
+    @property
+    def terms(self) -> Integers:
+        """How many values go into each sum."""
+        return np.tile(self.of(np.ones((1, *self.shape), np.int8)).reshape(self.moments, -1)[0], self.moments)
+
+
+@dataclass(frozen=True)
+class Familiar:
+    """Ellipsoids around the clusters of the training records' summaries. A record inside none of them is refused."""
+
+    kind: ClassVar[str] = "familiar"
+    weights: NDArray[np.int32]
+    """[features], which turn a summary into a point."""
+    centres: NDArray[np.int16]
+    """[clusters, features]."""
+    directions: NDArray[np.int16]
+    """[clusters, directions, features]: orthogonal, and the nearer to length 1 the longer the cluster is."""
+    limits: NDArray[np.int64]
+    """[clusters], on the squared distance."""
+
+    def refuses(self, images: Integers) -> Flags:
+        points = points_of(Summary(images.shape[1:]).of(images), self.weights)
+        return (self.distances(points) > self.limits).all(axis=1)
+
+    def distances(self, points: Integers) -> NDArray[np.int64]:
+        """[records, clusters]: squared, less most of what lies along the cluster's directions."""
+        offsets = (points - centre for centre in self.centres)
+        distances = [
+            (offset**2).sum(axis=1) - ((offset @ directions.T >> DIRECTION_SHIFT) ** 2).sum(axis=1)
+            for offset, directions in zip(offsets, self.directions, strict=True)
+        ]
+        return np.column_stack(distances)
+
+
+def points_of(summaries: Integers, weights: Integers) -> NDArray[np.int64]:
+    return summaries.astype(np.int64) * weights >> WEIGHT_SHIFT
