@@ -9,7 +9,7 @@ from drivewatch.codegen.errors import InputError
 from drivewatch.host.data_settings import Part
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.simulator import Simulator
-from drivewatch.host.split import HELD_OUT, require_groups
+from drivewatch.host.split import HELD_OUT, METHOD, require_groups
 
 
 def simulator_of(recipe: Recipe, part: Part | None = None) -> Simulator:
@@ -62,13 +62,12 @@ def held_out_groups(recipe: Recipe) -> dict[str, Part]:
     return held_out
 
 
-def describe_cases(recipe: Recipe) -> dict[str, str]:
-    """How each held-out part is chosen, for people."""
-    simulator = simulator_of(recipe)
+def describe_cases(recipe: Recipe) -> str:
+    """How the held-out parts are chosen, for people."""
+    simulator, data = simulator_of(recipe), recipe.data
     if any(map(simulator.part, range(len(simulator)))):
-        return dict.fromkeys(HELD_OUT, "the cases that the simulator marks for it")
+        return METHOD.format(*["the cases that the simulator marks for it"] * 2)
     if groups := held_out_groups(recipe):
-        names = {part: ", ".join(sorted(name for name in groups if groups[name] == part)) for part in HELD_OUT}
-        return {part: f"all cases of group {text}" for part, text in names.items()}
-    shares = zip(HELD_OUT, (recipe.data.test, recipe.data.validation), strict=True)
-    return {part: f"a seeded {share:.0%} of the simulator's cases" for part, share in shares}
+        names = (", ".join(sorted(name for name in groups if groups[name] == part)) for part in HELD_OUT)
+        return METHOD.format(*(f"all cases of group {text}" for text in names))
+    return METHOD.format(*(f"a seeded {share:.0%} of the simulator's cases" for share in (data.test, data.validation)))

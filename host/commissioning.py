@@ -4,17 +4,18 @@ import struct
 import tempfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.host.captures.capture import Capture
 from drivewatch.host.captures.readers import read_capture
 from drivewatch.host.captures.sampling import to_stream
-from drivewatch.host.diagnosis import longest
 from drivewatch.host.frontend.average import MEAN_BITS, Average
-from drivewatch.host.frontend.stage import Integers
-from drivewatch.host.monitor import Monitor, commission
+from drivewatch.host.frontend.stage import Acquisition, Integers
+from drivewatch.host.monitor import Monitor, Stream, commission
 
 MAGIC = b"DWRF"
 VERSION = 1
@@ -56,14 +57,21 @@ def leading_record(memory: bytes) -> bytes | None:
     return None
 
 
-def read_record(monitor: Monitor, path: Path, rate_hz: float | None = None, names: Sequence[str] = ()) -> bytes:
+def longest(acquisition: Acquisition, stream: Stream) -> Stream:
+    """The stream, set to average as much of itself as the monitor allows."""
+    return replace(stream, periods=acquisition.longest(stream.marks, len(stream.counts)))
+
+
+def read_record(
+    monitor: Monitor, path: Path | Capture, rate_hz: float | None = None, names: Sequence[str] = ()
+) -> bytes:
     """One that suits the monitor, from a commissioning record or from all of a capture."""
     average = average_of(monitor)
-    if (record := _record_in(path)) is None:
-        stream = longest(
-            average, to_stream(read_capture(path, monitor.recipe.data.layout), monitor.recipe, rate_hz, names)
-        )
-        return pack_reference(average, commission(average, stream, str(path)), stream.periods or average.periods)
+    if isinstance(path, Capture) or (record := _record_in(path)) is None:
+        capture = path if isinstance(path, Capture) else read_capture(path, monitor.recipe.data.layout)
+        stream = longest(average, to_stream(capture, monitor.recipe, rate_hz, names))
+        means = commission(average, stream, str(capture.path))
+        return pack_reference(average, means, stream.periods or average.periods)
     try:
         unpack_reference(average, record)
     except ValueError as error:
@@ -72,7 +80,11 @@ def read_record(monitor: Monitor, path: Path, rate_hz: float | None = None, name
 
 
 def load_reference(
-    monitor: Monitor, path: Path, rate_hz: float | None = None, names: Sequence[str] = (), save: Path | None = None
+    monitor: Monitor,
+    path: Path | Capture,
+    rate_hz: float | None = None,
+    names: Sequence[str] = (),
+    save: Path | None = None,
 ) -> Integers:
     """The means of `read_record`. `save` names a new file for the record."""
     record = read_record(monitor, path, rate_hz, names)

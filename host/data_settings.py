@@ -116,8 +116,6 @@ class Data(Settings):
             raise ValueError("sequence takes the place of label_column; give one of them")
         if both := set(self.test_groups) & set(self.validation_groups):
             raise ValueError(f"{', '.join(sorted(both))} is in both test_groups and validation_groups")
-        if self.named_groups and self.split_by not in ("auto", "group"):
-            raise ValueError(f'test_groups and validation_groups do not go with split_by = "{self.split_by}"')
         if self.paths and not PATH_FIELD.search(self.paths):
             raise ValueError("paths names no field in braces, as in {fault}/*_{run}.csv")
         return self

@@ -1,6 +1,5 @@
 """Labelled records for one part of the split, from the recipe's simulator or from a folder of captures."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -27,10 +26,7 @@ from drivewatch.host.monitor import Stream, commission
 from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.simulator import Case
-from drivewatch.host.split import HELD_OUT, Split, class_names, split_recordings, streams_in
-
-LEAST_RECORDS: dict[Part, int] = {"train": 3, "validation": 1, "test": 1}
-"""Of each class, not counting overlaps."""
+from drivewatch.host.split import describe_split, split_recordings, streams_in
 
 
 @dataclass(frozen=True)
@@ -43,9 +39,12 @@ class Recording:
     conditions: dict[str, str] = field(default_factory=dict)
     phases: dict[str, float] = field(default_factory=dict)
     name: str = ""
+    stands_for_s: float | None = None
+    """How long the average that `drawn` stands for lasts."""
 
 
 Loader = Callable[[], Recording]
+Watcher = Callable[[Recording], None]
 
 
 @dataclass(frozen=True)
@@ -96,68 +95,46 @@ def data_folder(recipe: Recipe, folder: Path | None = None) -> Path | None:
     return recipe.data.download and downloaded(recipe.data.download)
 
 
-def load_dataset(recipe: Recipe, part: Part | None, folder: Path | None = None) -> Dataset:
+def recordings(recipe: Recipe, part: Part | None, folder: Path | None = None) -> Iterator[Recording]:
     """`part` None takes everything. A folder takes the place of the recipe's own data."""
     if not (folder := data_folder(recipe, folder)):
         made = (load() for load in progress(simulated(recipe, part), "Reading"))
         # An anomaly monitor never learns from a fault.
-        kept = (each for each in made if part in ("test", None) or not recipe.is_anomaly(each.classes))
-        return _stacked(recipe, part, kept, "the simulator")
-    recordings = read_labelled(recipe, folder)
-    parts = split_recordings(recipe, recordings).parts if part else dict.fromkeys(recordings, frozenset(PARTS))
-    return captured(recipe, part, folder, parts)
+        return (each for each in made if part in ("test", None) or not recipe.is_anomaly(each.classes))
+    labelled = read_labelled(recipe, folder)
+    return captured(
+        recipe, part, folder, split_recordings(recipe, labelled).parts if part else dict.fromkeys(labelled, ())
+    )
 
 
-def load_parts(recipe: Recipe, folder: Path | None = None) -> tuple[dict[Part, Dataset], dict[str, Any]]:
-    """With what a bundle's metrics say of the data and of its split."""
+def load_dataset(
+    recipe: Recipe, part: Part | None, folder: Path | None = None, watch: Watcher | None = None
+) -> Dataset:
+    """The records of `recordings`. `watch` is shown each recording."""
+    return dataset_of(recipe, recordings(recipe, part, folder), part, watch)
+
+
+def load_parts(
+    recipe: Recipe, folder: Path | None = None, watch: Watcher | None = None
+) -> tuple[dict[Part, Dataset], dict[str, Any]]:
+    """With what a bundle's metrics say of the data and of its split. `watch` is shown each recording of the test."""
+
+    def parts_of(source: Callable[[Part], Iterable[Recording]]) -> dict[Part, Dataset]:
+        return {part: dataset_of(recipe, source(part), part, watch if part == "test" else None) for part in PARTS}
+
     if not (folder := data_folder(recipe, folder)):
-        datasets = {part: load_dataset(recipe, part) for part in PARTS}
-        return datasets, {"data": "simulated", "split": {"method": _method(describe_cases(recipe))}}
-    recordings = read_labelled(recipe, folder)
-    split = split_recordings(recipe, recordings)
-    _require_enough(recipe, recordings, split)
-    method = _method({part: ", and ".join(split.methods[part]) for part in HELD_OUT})
-    if short := [each.name for each in recordings if each not in split.parts]:
-        method += f" Left out as shorter than one record: {len(short)} recording(s), such as {short[0]}."
-    if untested := split.classes("train") - split.classes("test"):
-        method += f" The test has no {class_names(recipe, untested)}."
-    listed = [
-        {"name": each.name, "fingerprint": each.fingerprint, "parts": [part for part in PARTS if part in parts]}
-        for each, parts in split.parts.items()
-    ]
-    stated = {
-        "method": method,
-        **({"folder": str(folder.resolve())} if recipe.data.folder else {}),
-        "recordings": listed,
-    }
-    return {part: captured(recipe, part, folder, split.parts) for part in PARTS}, {"data": "captures", "split": stated}
+        method = describe_cases(recipe)
+        return parts_of(partial(recordings, recipe)), {"data": "simulated", "split": {"method": method}}
+    labelled = read_labelled(recipe, folder)
+    split = split_recordings(recipe, labelled)
+    place = {"folder": str(folder.resolve())} if recipe.data.folder else {}
+    source = {"data": "captures", "split": place | describe_split(recipe, labelled, split)}
+    return parts_of(partial(captured, recipe, folder=folder, parts=split.parts)), source
 
 
-def _method(methods: Mapping[Any, str]) -> str:
-    return f"Test: {methods['test']}. Validation: {methods['validation']}."
-
-
-def _require_enough(recipe: Recipe, recordings: list[Labelled], split: Split) -> None:
-    """A part that the user has chosen may lack a class, unless it is the training part."""
-    length, rate_hz = recipe.acquisition.design(recipe.sensor).record_samples, recipe.sensor.rate_hz
-    every = [(0, 0)] if recipe.finds_anomalies else [(h, at) for h, n in enumerate(recipe.classes) for at in range(n)]
-    for part, least in LEAST_RECORDS.items():
-        counts: Counter[tuple[int, int]] = Counter()
-        for each, parts in split.parts.items():
-            streams = unbroken(streams_in(recipe, each, parts, part), recipe)
-            counts.update(dict.fromkeys(enumerate(each.classes), sum(len(one.counts) // length for one in streams)))
-        for head, at in every if part == "train" else sorted(split.classes(part) & set(every)):
-            if counts[head, at] < least:
-                own = [each.samples for each in recordings if each.classes[head] == at]
-                raise InputError(
-                    f"class {class_names(recipe, [(head, at)])} has too little data: its {len(own)} recording(s) last "
-                    f"{sum(own) / rate_hz:.3g} s and leave {counts[head, at]} record(s) of {length / rate_hz:.3g} s "
-                    f"for the {part} part, which needs {least}. Add recordings of it, shorten the record, "
-                    "or leave the class out"
-                )
-
-
-def captured(recipe: Recipe, part: Part | None, folder: Path, parts: Mapping[Labelled, Iterable[Part]]) -> Dataset:
+def captured(
+    recipe: Recipe, part: Part | None, folder: Path, parts: Mapping[Labelled, Iterable[Part]]
+) -> Iterator[Recording]:
     """`parts` has those that each recording lies in."""
     acquisition, layout = recipe.acquisition.design(recipe.sensor), recipe.data.layout
 
@@ -165,16 +142,16 @@ def captured(recipe: Recipe, part: Part | None, folder: Path, parts: Mapping[Lab
     def reference(name: str) -> Integers:
         return commission(acquisition, to_stream(read_capture(folder / name, layout), recipe), str(folder / name))
 
-    def recordings() -> Iterator[Recording]:
-        for each, own in parts.items():
-            for stream in unbroken(streams_in(recipe, each, set(own), part) if part else each.streams, recipe):
-                when_new = reference(each.entry.reference) if recipe.needs_reference else None
-                yield Recording(stream, each.classes, when_new, conditions=each.conditions, name=each.name)
-
-    return _stacked(recipe, part, recordings(), str(folder))
+    for each, own in parts.items():
+        for stream in unbroken(streams_in(recipe, each, set(own), part) if part else each.streams, recipe):
+            when_new = reference(each.entry.reference) if recipe.needs_reference else None
+            yield Recording(stream, each.classes, when_new, conditions=each.conditions, name=each.name)
 
 
-def _stacked(recipe: Recipe, part: Part | None, recordings: Iterable[Recording], source: str) -> Dataset:
+def dataset_of(
+    recipe: Recipe, recordings: Iterable[Recording], part: Part | None = None, watch: Watcher | None = None
+) -> Dataset:
+    """Only the records of the training part overlap."""
     acquisition = recipe.acquisition.design(recipe.sensor)
     signal = recipe.signals[acquisition.kind]
     overlap = recipe.data.overlap if part == "train" else 1
@@ -182,6 +159,8 @@ def _stacked(recipe: Recipe, part: Part | None, recordings: Iterable[Recording],
     rows: list[tuple[Integers, Integers | None, int, list[int]]] = []
     origins, blank = [], np.zeros(signal.shape, signal.dtype)
     for recording in recordings:
+        if watch:
+            watch(recording)
         for offset in offsets:
             stream = recording.stream.cut(offset, len(recording.stream.counts))
             if found := [recording.drawn] if recording.drawn else list(stream.records(acquisition)):
@@ -193,8 +172,8 @@ def _stacked(recipe: Recipe, part: Part | None, recordings: Iterable[Recording],
                 rows.append((values, recording.reference, record.reason, recording.classes))
     if not rows:
         raise InputError(
-            f"{source} gives no whole record of {acquisition.record_samples} samples for the "
-            f"{part or 'whole'} set; add data, or change the split"
+            f"too little data: there is no whole record of {acquisition.record_samples} samples for the "
+            f"{part or 'whole'} set; add longer recordings, shorten the record, or change the split"
         )
     records, references, reasons, classes = zip(*rows, strict=True)
     stacked = np.stack(references) if recipe.needs_reference else None
@@ -218,7 +197,8 @@ def simulated(recipe: Recipe, part: Part | None) -> list[Loader]:
             raise InputError(f"{recipe.name} subtracts a reference, but its simulator gives none")
         if case.long_average:
             record, reference = drawn_records(recipe, case)
-            return Recording(stream(case.condensed(recipe.sensor.rate_hz).samples), classes, reference, record)
+            condensed = stream(case.condensed(recipe.sensor.rate_hz).samples)
+            return Recording(condensed, classes, reference, record, stands_for_s=case.long_average.seconds)
         if recipe.needs_reference and case.reference is not None and case.reference is not latest[0]:
             latest = case.reference, commission(acquisition, stream(case.reference), "the simulated new unit")
         return Recording(stream(case.samples), classes, latest[1], None, case.conditions, case.phases)

@@ -18,15 +18,16 @@ from pydantic import model_validator as validator
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.alarm import AlarmSettings
+from drivewatch.host.complaints import describe, nearest
 from drivewatch.host.data_settings import Data
 from drivewatch.host.decision import ArgmaxSettings
-from drivewatch.host.frontend.chain import AnyAcquisition, AnyStage
+from drivewatch.host.frontend.chain import AnyAcquisition, AnyStage, signals_of
 from drivewatch.host.frontend.estimate import EstimateSettings
 from drivewatch.host.frontend.sensor import Sensor
 from drivewatch.host.frontend.sliding import SlidingSettings
 from drivewatch.host.frontend.stage import Signal
-from drivewatch.host.plugin import Plugin, describe
-from drivewatch.host.settings import Settings
+from drivewatch.host.plugin import Plugin
+from drivewatch.host.settings import Settings, Written
 from drivewatch.host.training.settings import Adversarial, Baseline, Training
 
 MAX_RECIPE_BYTES = 1 << 20
@@ -77,16 +78,7 @@ class Recipe(Settings):
     @property
     def signals(self) -> dict[str, Signal]:
         """What the acquisition and each stage give, by kind and in order."""
-        kind: str = self.acquisition.kind
-        try:
-            signals = {kind: (signal := self.acquisition.output(self.sensor))}
-            for stage in self.stages:
-                if (kind := stage.kind) in signals:
-                    raise ValueError("appears twice")
-                signals[kind] = signal = stage.output(signal)
-        except ValueError as error:
-            raise ValueError(f"stage {kind}: {error}") from error
-        return signals
+        return signals_of(self.sensor, self.acquisition, self.stages)
 
     @property
     def network_input(self) -> Signal:
@@ -123,9 +115,9 @@ class Recipe(Settings):
 
     def _class_index(self, head: str, name: str) -> int:
         if head not in self.heads:
-            raise ValueError(f"{head!r} is not a head; choose from {', '.join(self.heads)}")
+            raise ValueError(f"{head!r} is not a head; {nearest(head, self.heads)}")
         if name not in self.heads[head]:
-            raise ValueError(f"{name!r} is not a class of {head}; choose from {', '.join(self.heads[head])}")
+            raise ValueError(f"{name!r} is not a class of {head}; {nearest(name, self.heads[head])}")
         return self.heads[head].index(name)
 
     @validator(mode="after")
@@ -181,14 +173,15 @@ def read_recipe(path: Path) -> Recipe:
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise InputError(f"{path} is over {MAX_RECIPE_BYTES} bytes, too long for a recipe")
     try:
-        return parse_recipe(tomllib.loads(path.read_text("utf-8-sig")), path)
+        text = path.read_text("utf-8-sig")
+        return parse_recipe(tomllib.loads(text), path, text)
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
 
 
-def parse_recipe(table: Mapping[str, Any], path: Path) -> Recipe:
-    """`path` is the file that the table stands for. Paths in the recipe are relative to its folder."""
+def parse_recipe(table: Mapping[str, Any], path: Path, text: str = "") -> Recipe:
+    """`path` is the file that the table stands for, and to which its paths are relative. `text` gives errors a line."""
     try:
-        return Recipe.model_validate(table, context=path.parent)
+        return Recipe.model_validate(table, context=Written(path, text))
     except ValidationError as error:
-        raise InputError(f"{path}: {describe(error)}") from error
+        raise InputError(f"{path}: {describe(error, text, table)}") from error

@@ -1,9 +1,12 @@
 """The base of every table in a recipe."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
+
+from drivewatch.host.complaints import nearest
 
 
 class Settings(BaseModel):
@@ -11,10 +14,36 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _knows_every_key(cls, table: Any) -> Any:
+        if isinstance(table, dict) and (unknown := [key for key in table if key not in cls.model_fields]):
+            errors = {key: ValueError(f"unknown key; {nearest(key, cls.model_fields)}") for key in unknown}
+            raise ValidationError.from_exception_data(
+                cls.__name__,
+                [
+                    {"type": "value_error", "loc": (key,), "input": table, "ctx": {"error": errors[key]}}
+                    for key in errors
+                ],
+            )
+        return table
 
-def beside_recipe(path: str, info: ValidationInfo) -> str:
-    """The context of the validation is the recipe's folder, where it has one."""
-    return str(Path(info.context or "", Path(path).expanduser()).resolve())
+
+@dataclass(frozen=True)
+class Written:
+    """Where a recipe stands, as the context of its validation. It has no say in whether two recipes are equal."""
+
+    path: Path = field(default=Path("recipe.toml"), compare=False)
+    text: str = field(default="", compare=False)
+    table: Any = field(default=None, compare=False)
+    """That of the settings which keep this."""
+
+    def beside(self, name: str) -> Path:
+        return (self.path.parent / Path(name).expanduser()).resolve()
 
 
-BesideRecipe = Annotated[str, AfterValidator(beside_recipe)]
+def _beside_recipe(name: str, info: ValidationInfo) -> str:
+    return str((info.context or Written()).beside(name))
+
+
+BesideRecipe = Annotated[str, AfterValidator(_beside_recipe)]

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Any
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.data_settings import PARTS, Data, Part
@@ -16,6 +17,7 @@ from drivewatch.host.monitor import Stream
 from drivewatch.host.recipe import Recipe
 
 HELD_OUT: tuple[Part, ...] = ("test", "validation")
+METHOD = "Test: {}. Validation: {}."
 Class = tuple[int, int]
 """A head's index, and that of one of its classes."""
 
@@ -34,7 +36,7 @@ class Split:
         return _classes(each for each, parts in self.parts.items() if part in parts)
 
 
-def group_of(data: Data, conditions: dict[str, str]) -> str:
+def _group_of(data: Data, conditions: dict[str, str]) -> str:
     return conditions.get(data.group_by, conditions.get(data.group_by.lower(), ""))
 
 
@@ -66,13 +68,32 @@ def split_recordings(recipe: Recipe, recordings: Sequence[Labelled]) -> Split:
     return split
 
 
+def describe_split(recipe: Recipe, recordings: Sequence[Labelled], split: Split) -> dict[str, Any]:
+    """For a bundle's metrics, from which `evaluate` knows what training saw."""
+    method = METHOD.format(*(", and ".join(split.methods[part]) for part in HELD_OUT))
+    if short := [each.name for each in recordings if each not in split.parts]:
+        method += f" Left out as shorter than one record: {len(short)} recording(s), such as {short[0]}."
+    if untested := split.classes("train") - split.classes("test"):
+        method += f" The test has no {_names(recipe, untested)}."
+    listed = [
+        {
+            "name": each.name,
+            "group": _group_of(recipe.data, each.conditions),
+            "parts": [part for part in PARTS if part in parts],
+            "fingerprint": each.fingerprint,
+        }
+        for each, parts in split.parts.items()
+    ]
+    return {"method": method, "recordings": listed}
+
+
 def _hold_out_as_named(recipe: Recipe, split: Split, recordings: Sequence[Labelled]) -> None:
     data, stated = recipe.data, any(each.entry.part for each in recordings)
     if not stated:
-        require_groups(data, (group_of(data, each.conditions) for each in recordings))
+        require_groups(data, (_group_of(data, each.conditions) for each in recordings))
     first: dict[str, Labelled] = {}
     for each in split.parts:
-        split.parts[each] = {each.entry.part or data.named_groups.get(group_of(data, each.conditions), "train")}
+        split.parts[each] = {each.entry.part or data.named_groups.get(_group_of(data, each.conditions), "train")}
         if split.parts[other := first.setdefault(each.fingerprint, each)] != split.parts[each]:
             raise InputError(
                 f"{each.name} and {other.name} are copies, but in different parts of the split; remove one"
@@ -83,13 +104,13 @@ def _hold_out_as_named(recipe: Recipe, split: Split, recordings: Sequence[Labell
 
 
 def _groups_text(data: Data, recordings: Iterable[Labelled]) -> str:
-    return f"all of {data.group_by} {', '.join(sorted({group_of(data, each.conditions) for each in recordings}))}"
+    return f"all of {data.group_by} {', '.join(sorted({_group_of(data, each.conditions) for each in recordings}))}"
 
 
 def _hold_out(recipe: Recipe, split: Split, part: Part) -> None:
     data, every = recipe.data, split.classes("train")
     keys: dict[str, Callable[[Labelled], Hashable]] = {
-        "group": lambda each: group_of(data, each.conditions),
+        "group": lambda each: _group_of(data, each.conditions),
         "recording": lambda each: each.entry.file,
         "stretch": lambda each: each.name,
     }
@@ -104,7 +125,7 @@ def _hold_out(recipe: Recipe, split: Split, part: Part) -> None:
             split.methods[part].append(text + _of(recipe, _classes(chosen), every))
         if part == "test" and data.split_by == level and (missing := every - split.classes(part)):
             raise InputError(
-                f"{class_names(recipe, missing)} has no {level} to spare for the test; add one, or leave out split_by"
+                f"{_names(recipe, missing)} has no {level} to spare for the test; add one, or leave out split_by"
             )
     if missing := every - split.classes(part):
         fingerprints = {each.fingerprint for each in split.parts if _classes([each]) & missing}
@@ -163,7 +184,7 @@ def _classes(recordings: Iterable[Labelled]) -> set[Class]:
     return {one for each in recordings for one in enumerate(each.classes)}
 
 
-def class_names(recipe: Recipe, classes: Iterable[Class]) -> str:
+def _names(recipe: Recipe, classes: Iterable[Class]) -> str:
     heads = list(recipe.heads.items())
     return ", ".join(f"{heads[head][0]} = " * (len(heads) > 1) + heads[head][1][at] for head, at in sorted(classes))
 
@@ -172,8 +193,8 @@ def _of(recipe: Recipe, classes: set[Class], every: set[Class]) -> str:
     if classes == every:
         return ""
     if 2 * len(classes) > len(every):
-        return f" (every class but {class_names(recipe, every - classes)})"
-    return f" (for {class_names(recipe, classes)})"
+        return f" (every class but {_names(recipe, every - classes)})"
+    return f" (for {_names(recipe, classes)})"
 
 
 def streams_in(recipe: Recipe, recording: Labelled, parts: set[Part], part: Part) -> list[Stream]:

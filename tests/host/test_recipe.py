@@ -1,7 +1,7 @@
 import pytest
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.host.dataset import simulator_of
+from drivewatch.host.cases import simulator_of
 from drivewatch.host.recipe import read_recipe
 from drivewatch.host.resolve import find_bundle, find_model, find_recipe, shipped
 from tests.host import tones
@@ -18,9 +18,8 @@ AVERAGE = 'kind = "average", fundamental_hz = 60, bins = {}, periods = {}'
         ("full_scale = 8", "full_scale = nan", "sensor.full_scale: .*finite"),
         ('"tones"', '"a b;"', "name: "),
         ('"tones"', '"tones', "not TOML.*line 3"),
-        ('"log2"', '"log3"', "stages.1: .*'log3'.*'morlet'"),
-        ('"log2"', '"fortescue"', "stage fortescue: takes int16 or int32 in 2 dimensions"),
-        ('{ kind = "log2" },', '{ kind = "log2" },' * 2, "stage log2: appears twice"),
+        ('"log2"', '"log3"', "line 9: stages.1.kind: 'log3' is unknown; did you mean 'log2'"),
+        ('"log2"', '"fortescue"', "stage fortescue: takes a waveform"),
         ('{ kind = "to_int8", from_zero = false },', "", "last stage must be to_int8"),
         ("high_hz = 300", "high_hz = 600", "stage morlet: .* to 400 Hz"),
         ('"low", "high"', '"low", "low"', "head pitch names a class twice"),
