@@ -1,7 +1,8 @@
 /* The few operations that the stages need, on the DSP extension where the core has it.
  *
  * Stages are inlined into their monitor's file, where their settings are constants. That file defines
- * DW_MAX_CHANNELS first. Right shifts of negative numbers are taken to be arithmetic, and memory little-endian.
+ * DW_MAX_CHANNELS, DW_CODE and DW_CONST first. Right shifts of negative numbers are taken to be arithmetic, and memory
+ * little-endian.
  */
 #ifndef DW_MATH_H
 #define DW_MATH_H
@@ -11,7 +12,7 @@
 #include "dw_monitor.h"
 
 #define DW_INLINE static inline __attribute__((always_inline, unused))
-#define DW_OUTLINE static __attribute__((noinline, unused))
+#define DW_OUTLINE static DW_CODE __attribute__((noinline, unused))
 #define DW_RARE DW_OUTLINE __attribute__((cold)) /* compiled for size */
 #define DW_UNROLL _Pragma("GCC unroll 32")
 

@@ -170,14 +170,14 @@ class Plan:
                 self.array(c_type(value.dtype), name, [f"{n}{suffix}" for n in value.flat])
         self._own(kind)
         members = "".join(f"    .{field} = {str(value).lower()},\n" for field, value in fields.items())
-        self.constants.append(f"static const dw_{kind} {kind} = {{\n{members}}};")
+        self.constants.append(f"static const DW_CONST dw_{kind} {kind} = {{\n{members}}};")
 
     def array(self, type_name: str, name: str, values: Sequence[str]) -> None:
         self._own(name)
         body = textwrap.fill(
             ", ".join(values), 120, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
         )
-        self.constants.append(f"static const DW_ALIGNED(4) {type_name} {name}[{len(values)}] = {{\n{body}\n}};")
+        self.constants.append(f"static const DW_CONST DW_ALIGNED(4) {type_name} {name}[{len(values)}] = {{\n{body}\n}};")
 
     def finish(self) -> None:
         self.counter("phase", len(self.phases) + 4)
