@@ -1,28 +1,53 @@
 BOARD ?= nucleo-g474re
 KERNELS ?= tuned
 PYTHON ?= python3
+JOBS ?= $(shell nproc)
 CWRU ?= ../shared/data/cwru
 MONITORS ?= $(subst _,-,$(patsubst models/%/recipe.toml,%,$(sort $(wildcard models/*/recipe.toml))))
 
 VENV := .venv
 DRIVEWATCH := $(VENV)/bin/drivewatch
 OUT := build/$(basename $(notdir $(BOARD)))
-COMPILER_EXTRA := $(if $(shell command -v arm-none-eabi-gcc),,$(VENV)/.has-clang)
 
-.PHONY: firmware hil test models bench clean
+.PHONY: firmware hil flash test models bench clean FORCE
 .PRECIOUS: $(VENV)/.has-%
+.SECONDEXPANSION:
 
-# A monitor too large for the board is passed over. One that fails does not keep the others from being tried.
-firmware: $(VENV)/.has-base $(COMPILER_EXTRA)
-	@status=0; for monitor in $(MONITORS); do \
-	    $(DRIVEWATCH) build $$monitor --board "$(BOARD)" --kernels $(KERNELS) --if-fits -o "$(OUT)/$$monitor" || status=$$?; \
-	done; exit $$status
+# Makes these targets side by side. One that fails does not keep the others from being tried.
+each = $(MAKE) --no-print-directory --silent --keep-going --output-sync --jobs=$(JOBS)
+
+firmware: $(VENV)/.has-base
+	@$(each) $(MONITORS:%=show-%)
 
 hil: firmware
-	@status=0; for monitor in $(MONITORS); do \
-	    [ -f "$(OUT)/$$monitor/build.json" ] || { echo "Passed over $$monitor: it does not fit"; continue; }; \
-	    $(DRIVEWATCH) verify "$(OUT)/$$monitor" || status=$$?; \
-	done; exit $$status
+	@$(each) $(MONITORS:%=verify-%)
+
+# FLASH_OPTIONS is for the options of `drivewatch flash`, such as --probe.
+flash: $(VENV)/.has-base
+	$(if $(filter 1,$(words $(MONITOR))),,$(error name one monitor with MONITOR=, of: $(MONITORS)))
+	@$(each) show-$(MONITOR)
+	@test -f "$(OUT)/$(MONITOR)/build.json"
+	$(DRIVEWATCH) flash "$(OUT)/$(MONITOR)" $(FLASH_OPTIONS)
+
+show-%: $(OUT)/%/build.json
+	@cat "$(OUT)/$*.txt"
+
+verify-%:
+	@if [ -f "$(OUT)/$*/build.json" ]; then $(DRIVEWATCH) verify "$(OUT)/$*"; \
+	else echo "Passed over $*: it does not fit"; fi
+
+# A monitor too large for the board is passed over, and leaves only its message.
+.PRECIOUS: $(OUT)/%/build.json
+$(OUT)/%/build.json: $(OUT)/.inputs $$(wildcard models/$$(subst -,_,$$*)/bundle/*)
+	@$(DRIVEWATCH) build $* --board "$(BOARD)" --kernels $(KERNELS) --if-fits -o "$(@D)" > "$(@D).txt"
+
+# All else that a build depends on. The file is touched only if that has changed.
+$(OUT)/.inputs: FORCE
+	@mkdir -p "$(@D)"
+	@{ echo "$(BOARD) $(KERNELS) $(CMSIS_NN_PATH)"; arm-none-eabi-gcc --version 2>&1; \
+	    find pyproject.toml codegen firmware hil host models/*/*.py $(wildcard $(BOARD) $(dir $(BOARD))*.[ch]) \
+	        -type f ! -name '*.pyc' -exec cksum {} + | sort; } > "$@.new"
+	@cmp -s "$@.new" "$@" && rm "$@.new" || mv "$@.new" "$@"
 
 test: $(VENV)/.has-test
 	$(VENV)/bin/pytest -n 2
@@ -30,7 +55,7 @@ test: $(VENV)/.has-test
 models: $(MONITORS:%=train-%)
 
 # On one thread, as the last bits of the weights depend on the number of threads.
-train-%: $(VENV)/.has-train
+train-%: $(VENV)/.has-reproduce
 	OMP_NUM_THREADS=1 $(DRIVEWATCH) train $* $(TRAIN_OPTIONS) -o models/$(subst -,_,$*)/bundle
 
 train-bearing train-bearing-scattering: TRAIN_OPTIONS = --data "$(CWRU)"
