@@ -17,12 +17,15 @@ LEAST: dict[Part, int] = {"train": 4, "validation": 1, "test": 1}
 MAX_NAMED = 6
 
 
-def require_enough(recipe: Recipe, parts: Mapping[Part, Dataset | Features]) -> None:
-    """Datasets show what the sensor checks leave, and features what the whole front end does."""
+def require_enough(recipe: Recipe, parts: Mapping[Part, Dataset | Features], every_class: bool = False) -> None:
+    """Datasets show what the sensor checks leave, and features what the whole front end does.
+
+    Unless `every_class`, a held-out part may lack a class altogether, as where the user has named its groups.
+    """
     for part, records in parts.items():
         if part != "test":
             require_accepted(records.reasons, "training" if part == "train" else part)
-        if not recipe.finds_anomalies and (scarce := _scarce(recipe, part, records)):
+        if not recipe.finds_anomalies and (scarce := _scarce(recipe, part, records, every_class or part == "train")):
             more = f" and {len(scarce) - MAX_NAMED} more" * (len(scarce) > MAX_NAMED)
             raise InputError(
                 f"too little data: each class needs {LEAST[part]} or more records in the {part} part, but "
@@ -31,12 +34,13 @@ def require_enough(recipe: Recipe, parts: Mapping[Part, Dataset | Features]) -> 
             )
 
 
-def _scarce(recipe: Recipe, part: Part, records: Dataset | Features) -> list[str]:
+def _scarce(recipe: Recipe, part: Part, records: Dataset | Features, every_class: bool) -> list[str]:
     sound, overlap = np.isin(records.reasons, LEARNABLE), recipe.data.overlap if part == "train" else 1
     found = []
     for (head, names), classes in zip(recipe.heads.items(), records.classes.T, strict=True):
         for index, name in enumerate(names):
-            if (count := math.ceil(np.sum(sound & (classes == index)) / overlap)) < LEAST[part]:
+            count = math.ceil(np.sum(sound & (classes == index)) / overlap)
+            if count < LEAST[part] and (every_class or index in classes):
                 found.append(f"{head} = {name} has {count}")
                 if len(refused := records.reasons[~sound & (classes == index)]):
                     why = Reason(int(np.bincount(refused).argmax())).explanation

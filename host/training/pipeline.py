@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import nn
 
-from drivewatch.codegen.output import output_folder
+from drivewatch.codegen.output import check_output, output_folder
 from drivewatch.host.bundle import write_bundle
-from drivewatch.host.dataset import Dataset, load_dataset
+from drivewatch.host.dataset import Dataset, load_parts
 from drivewatch.host.evaluation import evaluate_monitor
 from drivewatch.host.manifest import PARTS, Part
 from drivewatch.host.monitor import Monitor
@@ -34,13 +34,14 @@ from drivewatch.host.vectors import choose_vectors
 def train_bundle(recipe_path: Path, data: Path | None, output: Path) -> dict[str, Any]:
     """Returns the bundle's metrics. If an earlier call was interrupted, this one goes on from there."""
     recipe, recipe_file = read_recipe(recipe_path), recipe_path.read_bytes()
+    check_output(output)
     network = create_network(recipe)
     require_exportable(recipe, network)
-    datasets = {part: load_dataset(recipe, part, data) for part in PARTS}
-    require_enough(recipe, datasets)
+    datasets, source = load_parts(recipe, data)
+    require_enough(recipe, datasets, every_class=source["data"] == "simulated")
     with checkpoints_for(output, identity(recipe, network, datasets)) as checkpoints:
         monitor, tflite, metrics = train_monitor(recipe, network, datasets, checkpoints)
-        metrics = {"data": "captures" if data else "simulated", **metrics}
+        metrics = source | metrics
         vectors = choose_vectors(monitor, datasets["train"])
         with output_folder(output) as folder:
             write_bundle(folder, monitor, recipe_file, tflite, vectors, metrics)
