@@ -12,7 +12,15 @@ from drivewatch.host.frontend.lifting import FIXED_WAVELETS
 from drivewatch.host.frontend.stage import Flags, Reals
 from drivewatch.host.manifest import Part
 from drivewatch.host.recipe import Recipe
-from drivewatch.models.scattering_studies.trials import Rows, Split, joined, metrics_of, recipe_and_split, with_wavelet
+from drivewatch.models.scattering_studies.trials import (
+    Rows,
+    Split,
+    always_answering,
+    joined,
+    metrics_of,
+    recipe_and_split,
+    with_wavelet,
+)
 
 # The loads to train on, in hp, and the paper's accuracy on the others.
 TASKS = {"D1": ((2, 3), 0.9996), "D2": ((0, 1), 0.9987), "D3": ((0, 3), 0.9939), "D4": ((1, 2), 0.9993)}
@@ -21,12 +29,13 @@ BANDS = 32
 
 
 def across_loads(folder: Path, seeds: int) -> Rows:
-    """Without the healthy class, which was recorded at one load."""
+    """Without the healthy class, which was recorded at one load. As in the paper, a new load is not refused."""
     recipe, whole = recipe_and_split("bearing-scattering", folder)
     rows = []
     for task, (loads, paper) in TASKS.items():
         chosen = {part: np.isin(loads_of(dataset), loads) for part, dataset in whole.items()}
         faults, split = faults_only(recipe, held_out(whole, chosen), lambda name: name)
+        wary, faults = metrics_of(faults, split)["int8"], always_answering(faults)
         runs = [metrics_of(faults.model_copy(update={"seed": seed}), split) for seed in range(seeds)]
         accuracies = [run["int8"]["accuracy"] for run in runs]
         rows.append(
@@ -34,7 +43,7 @@ def across_loads(folder: Path, seeds: int) -> Rows:
             | {"Paper": paper, "int8": accuracies[0], "Float": runs[0]["float"]["accuracy"]}
             | {"Worst seed": min(accuracies), "Best seed": max(accuracies)}
             | {name: metrics_of(with_wavelet(faults, name), split)["int8"]["accuracy"] for name in FIXED_WAVELETS}
-            | {"Band energies": band_energies(split)}
+            | {"Band energies": band_energies(split), "Refusing the unfamiliar": wary["accuracy"]}
         )
     return rows
 
@@ -51,6 +60,7 @@ def unseen_size(folder: Path, name: str) -> Rows:
         rows.append(
             {"Unseen size": f"0.{size} in", "Windows": len(split["test"]), "Right": metrics["int8"]["accuracy"]}
             | {"Refused": refused, "Wrong": 1 - refused - metrics["int8"]["accuracy"]}
+            | {"Right, always answering": metrics_of(always_answering(faults), split)["int8"]["accuracy"]}
             | {"Band energies, right": band_energies(split)}
         )
     return rows

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from drivewatch.host.dataset import Dataset, load_dataset
+from drivewatch.host.dataset import Dataset, load_parts
+from drivewatch.host.decision import ArgmaxSettings
 from drivewatch.host.frontend.scatter import ScatterSettings
-from drivewatch.host.manifest import PARTS, Part
+from drivewatch.host.manifest import Part
 from drivewatch.host.recipe import Recipe, read_recipe
 from drivewatch.host.resolve import find_recipe
 from drivewatch.host.training.fit import create_network
@@ -21,7 +22,7 @@ Rows = list[dict[str, Any]]
 
 def recipe_and_split(name: str, folder: Path | None = None) -> tuple[Recipe, Split]:
     recipe = read_recipe(find_recipe(name))
-    return recipe, {part: load_dataset(recipe, part, folder) for part in PARTS}
+    return recipe, load_parts(recipe, folder)[0]
 
 
 def metrics_of(recipe: Recipe, split: Split) -> dict[str, Any]:
@@ -34,6 +35,10 @@ def with_wavelet(recipe: Recipe, wavelet: str) -> Recipe:
         for stage in recipe.stages
     ]
     return recipe.model_copy(update={"stages": changed})
+
+
+def always_answering(recipe: Recipe) -> Recipe:
+    return recipe.model_copy(update={"decision": ArgmaxSettings(refuse_unfamiliar=False)})
 
 
 def joined(datasets: Sequence[Dataset]) -> Dataset:

@@ -72,7 +72,7 @@ def test_the_best_epoch_is_kept_not_the_last(tmp_path):
     [
         ('"loud"]', '"loud", "deafening"]', "level = deafening"),
         ("full_scale = 8", "full_scale = 0.1", "refuses 168 of 168 training records.*end of the ADC"),
-        ("widths", "wdiths", "wdiths"),
+        ("filters", "flters", "flters"),
         ('simulator.source = "tests.host.tones:Tones"', "", "--data"),
     ],
 )

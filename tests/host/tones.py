@@ -21,7 +21,7 @@ stages = [
     { kind = "log2" },
     { kind = "to_int8", from_zero = false },
 ]
-network = { source = "drivewatch.models.bearing.network:BandNet", settings = { widths = [8] } }
+network = { source = "drivewatch.host.networks.cnn:Cnn", settings = { filters = [8], pooling = "stride", dense = [] } }
 training = { epochs = 12, batch_size = 16, learning_rate = 0.03 }
 
 [data]
