@@ -81,6 +81,8 @@ class Data(Settings):
     sequence: list[str] = Field(default_factory=list)
     """In place of that column: the values that equal stretches of each capture have, in order."""
     rules: list[Rule] = Field(default_factory=list)
+    otherwise: dict[str, str] = Field(default_factory=dict)
+    """For each head, the class of recordings that nothing else puts in one of its classes."""
     split_by: Literal["auto", "group", "recording", "time"] = "auto"
     group_by: str = "group"
     """The condition whose values are the groups."""
@@ -88,7 +90,7 @@ class Data(Settings):
     validation_groups: list[Group] = Field(default_factory=list)
     validation: Share = 0.15
     test: Share = 0.15
-    gap_records: NonNegativeInt = 0
+    gap_records: NonNegativeInt = 1
     """Left unused between the parts of a recording that is split by time."""
     overlap: Annotated[int, Field(ge=1, le=64)] = 1
     """Each training sample lies in this many windows. Validation and test windows never overlap."""

@@ -3,20 +3,24 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+
+import numpy as np
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.captures.capture import Capture
+from drivewatch.host.captures.columns import chunks
+from drivewatch.host.captures.layout import Layout
 from drivewatch.host.captures.readers import READERS, find_captures, read_capture
 from drivewatch.host.captures.sampling import capture_rate_hz, matching_rules, to_streams
-from drivewatch.host.data_settings import PATH_FIELD, Part
+from drivewatch.host.data_settings import PATH_FIELD
 from drivewatch.host.manifest import MANIFEST, PART_NAMES, Entry, read_manifest
 from drivewatch.host.monitor import Stream
 from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe
 
-START_SAMPLES = 256
+START_SAMPLES = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +33,7 @@ class Labelled:
     classes: list[int]
     conditions: dict[str, str] = field(default_factory=dict)
     fingerprint: str = ""
-    """Of its first counts and of all of them, whatever the file's name and format."""
+    """Of its first samples and of all of them, whatever the file's name, format and order of channels."""
 
     @property
     def samples(self) -> int:
@@ -39,40 +43,54 @@ class Labelled:
 def read_labelled(recipe: Recipe, folder: Path) -> list[Labelled]:
     found = []
     for entry in progress(capture_entries(recipe, folder), "Reading"):
-        capture = read_capture(folder / entry.file, recipe.data.layout)
+        capture = read_entry(folder, entry, recipe.data.layout)
         if recipe.needs_reference and not entry.reference:
             raise InputError(f"{capture.path} has no reference; name one in the reference column of {MANIFEST}")
         for span, value in stretches(recipe, folder, capture):
             skipped, classes, conditions = _described(recipe, entry, capture, value)
             streams = to_streams(capture, recipe, span=span[skipped:])
             name = entry.file if value is None else f"{entry.file} from sample {span.start + 1}"
-            found.append(Labelled(name, entry, streams, classes, conditions, _fingerprint(streams)))
+            found.append(Labelled(name, entry, streams, classes, conditions, _fingerprint(capture, span)))
     return found
 
 
-def _fingerprint(streams: Sequence[Stream]) -> str:
-    start, whole = hashlib.sha256(streams[0].counts[:START_SAMPLES].tobytes() if streams else b""), hashlib.sha256()
-    for stream in streams:
-        for channel in stream.counts.T:
-            whole.update(channel.tobytes())
-    return f"{start.hexdigest()[:12]}-{whole.hexdigest()[:16]}"
+def read_entry(folder: Path, entry: Entry, layout: Layout) -> Capture:
+    capture = read_capture(folder / entry.file, layout)
+    return replace(capture, rate_hz=capture.rate_hz or entry.rate_hz)
+
+
+def _fingerprint(capture: Capture, span: range) -> str:
+    def digest(part: range) -> str:
+        channels = []
+        for column in capture.channels.values():
+            channels.append(hashlib.sha256())
+            for _, values in chunks(column, range(part.start, min(part.stop, len(column)))):
+                channels[-1].update(values.astype(np.float32).data)
+        return hashlib.sha256(b"".join(sorted(each.digest() for each in channels))).hexdigest()[:16]
+
+    return f"{digest(span[:START_SAMPLES])}-{digest(span)}"
 
 
 def capture_entries(recipe: Recipe, folder: Path) -> list[Entry]:
     """Those of the folder's manifest, or else the captures in and below it, without labels."""
     data = recipe.data
-    if not folder.exists():
-        raise InputError(f"there is no folder {folder}")
     if (folder / data.manifest).is_file():
         return read_manifest(folder / data.manifest, recipe)
-    if data.layout.files:
+    if data.layout.files and folder.exists():
         return [Entry(".")]
-    names = [path.relative_to(folder).as_posix() for path in find_captures(folder, data.files)]
-    if manifests := [name for name in names if PurePosixPath(name).name == data.manifest]:
+    entries = [entry for entry in listed_entries(folder, data.files) if entry.file != data.label_file]
+    if manifests := [entry.file for entry in entries if PurePosixPath(entry.file).name == data.manifest]:
         raise InputError(f"{folder / manifests[0]} must lie directly in the data's folder, and not in an archive")
-    if not (names := [name for name in names if name != data.label_file]):
-        raise InputError(f"{folder} holds no captures ({', '.join(READERS if data.files == ['*'] else data.files)})")
-    parts: list[Part | None] = [PART_NAMES.get(name.lower().partition("/")[0]) for name in names]
+    return entries
+
+
+def listed_entries(folder: Path, patterns: Sequence[str]) -> list[Entry]:
+    """Where every capture lies in a folder such as `train` or `test`, that is its part."""
+    if not folder.exists():
+        raise InputError(f"there is no folder {folder}")
+    if not (names := [path.relative_to(folder).as_posix() for path in find_captures(folder, patterns)]):
+        raise InputError(f"{folder} holds no captures ({', '.join(READERS if patterns == ['*'] else patterns)})")
+    parts = [PART_NAMES.get(name.lower().partition("/")[0]) for name in names]
     return [Entry(name, part=part if all(parts) else None) for name, part in zip(names, parts, strict=True)]
 
 
@@ -110,16 +128,15 @@ def _described(
     fields = path_fields(recipe.data.paths, capture.path)
     labels = {
         head: name
-        for text in (*path.parent.parts, value or "")
         for head in recipe.heads
+        for text in (*path.parent.parts, fields.get(head, ""), value or "")
         if (name := recipe.find_class(head, text))
     }
-    labels |= {head: fields[head] for head in recipe.heads if head in fields}
     labels |= {head: name for rule in rules for head, name in rule.labels.items()}
     conditions = {name: text for name, text in fields.items() if name not in recipe.heads}
     conditions |= {name: text for rule in rules for name, text in rule.conditions.items()}
     try:
-        classes = recipe.class_indices(labels | entry.labels)
+        classes = recipe.class_indices(recipe.data.otherwise | labels | entry.labels)
     except ValueError as error:
         where = "" if value is None else f" where {recipe.data.label_column or 'the sequence'} is {value!r}"
         raise InputError(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.host.captures.vocabulary import stated_rates_hz, states_rate
 from drivewatch.host.data_settings import PARTS as PARTS
 from drivewatch.host.data_settings import Part as Part
 from drivewatch.host.recipe import Recipe
@@ -31,6 +32,8 @@ class Entry:
     part: Part | None = None
     conditions: dict[str, str] = field(default_factory=dict)
     """Any other columns."""
+    rate_hz: float | None = None
+    """For a file that states none."""
 
 
 def as_text(cell: str) -> str:
@@ -91,6 +94,14 @@ def file_of(cells: dict[str, str], column: str = "file") -> str:
     return PureWindowsPath(cells[column]).as_posix() if cells.get(column) else ""
 
 
+def rate_of(cells: dict[str, str]) -> float | None:
+    """From a column such as `rate_hz` or `fs`. Raises ValueError if that holds anything but a rate."""
+    stated = [(name, cell) for name, cell in cells.items() if cell and states_rate(name)]
+    if stated and len(rates := stated_rates_hz(stated)) != 1:
+        raise ValueError(f"{stated[0][0]} is {stated[0][1]!r}, which is not plainly a rate")
+    return rates.pop() if stated else None
+
+
 def read_manifest(path: Path, recipe: Recipe) -> list[Entry]:
     entries: dict[str, Entry] = {}
     for number, cells in read_rows(path).items():
@@ -116,4 +127,4 @@ def _entry(cells: dict[str, str], recipe: Recipe) -> Entry:
         raise ValueError(f"split is {part!r}; choose from {', '.join(PARTS)}")
     known = {"file", "reference", "split", *map(str.lower, recipe.heads)}
     conditions = {name: cell for name, cell in cells.items() if cell and name not in known}
-    return Entry(file_of(cells), labels, file_of(cells, "reference"), PART_NAMES.get(part), conditions)
+    return Entry(file_of(cells), labels, file_of(cells, "reference"), PART_NAMES.get(part), conditions, rate_of(cells))

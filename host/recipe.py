@@ -104,10 +104,10 @@ class Recipe(Settings):
         return text if text in alike else alike[0] if len(alike) == 1 else ""
 
     def class_named(self, head: str, text: str) -> str:
-        """As `find_class`, but raises ValueError if there is none."""
-        if not text:
+        """As `find_class`, or else the class of `data.otherwise`. Raises ValueError if there is neither."""
+        if not (name := self.find_class(head, text) or self.data.otherwise.get(head, text)):
             raise ValueError(f"no label for {head}")
-        return self.heads[head][self._class_index(head, self.find_class(head, text) or text)]
+        return self.heads[head][self._class_index(head, name)]
 
     def is_anomaly(self, classes: list[int]) -> bool:
         """Such a recording is never learned from."""
@@ -143,8 +143,8 @@ class Recipe(Settings):
         for before, stage in pairwise([self.acquisition, *self.stages]):
             if isinstance(stage, EstimateSettings):
                 stage.check(before.kind, self.classes, len(self.sensor.channels))
-        for rule in self.data.rules:
-            for head, name in rule.labels.items():
+        for labels in (self.data.otherwise, *(rule.labels for rule in self.data.rules)):
+            for head, name in labels.items():
                 self._class_index(head, name)
         return self
 

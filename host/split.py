@@ -52,7 +52,7 @@ def require_groups(data: Data, present: Iterable[str]) -> None:
 
 
 def split_recordings(recipe: Recipe, recordings: Sequence[Labelled]) -> Split:
-    """It follows from the seed and the recordings' counts, and not from their names or order."""
+    """It follows from the seed and the recordings' samples, and not from their names or order."""
     least = recipe.acquisition.design(recipe.sensor).record_samples
     usable = [each for each in recordings if each.samples >= least and not recipe.is_anomaly(each.classes)]
     usable.sort(key=lambda each: hashlib.sha256(f"{recipe.seed} {each.fingerprint}".encode()).digest())

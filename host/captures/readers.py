@@ -3,9 +3,10 @@
 A path may go on into a file: `runs.zip/healthy/1.csv`, `rig.mat/healthy/run1`, `rig.tdms/Currents`.
 """
 
+import os
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
@@ -13,6 +14,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.output import MANIFEST as OUTPUT_MANIFEST
 from drivewatch.host.captures.arrays import Place, read_npy, read_tree, read_variables
 from drivewatch.host.captures.capture import Capture
 from drivewatch.host.captures.columns import MAX_BYTES, Column
@@ -56,7 +58,7 @@ def list_captures(path: Path, patterns: Sequence[str] = ("*",)) -> list[Path]:
     found: Iterable[PurePath]
     try:
         if file.is_dir():
-            found = _captures(one.relative_to(file) for one in file.rglob("*") if one.is_file())
+            found = _captures(_files_below(file))
         elif file.suffix.lower() == ".zip":
             with zipfile.ZipFile(file) as archive:
                 found = _captures(PurePath(name) for name in archive.namelist() if not name.endswith("/"))
@@ -83,6 +85,19 @@ def ends_as(path: Path, patterns: Sequence[str]) -> bool:
 
 def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
     return [name for name in names if any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)]
+
+
+def _files_below(folder: Path) -> Iterator[PurePath]:
+    """Through links too, but not in a bundle or a build that was written among the captures."""
+    for place, folders, names in os.walk(folder, followlinks=True):
+        here = Path(place)
+        folders[:] = [
+            name
+            for name in folders
+            if not (here / name / OUTPUT_MANIFEST).exists()
+            and not here.resolve().is_relative_to((here / name).resolve())
+        ]
+        yield from (here.relative_to(folder) / name for name in names)
 
 
 def _captures(paths: Iterable[PurePath]) -> list[PurePath]:

@@ -29,8 +29,8 @@ def test_no_sample_crosses_a_split_by_time(tmp_path):
     recipe = tones.recipe(tmp_path, more=RULES + 'split_by = "time"\noverlap = 4')
     np.save(tmp_path / "ramp.npy", np.arange(2000) / 4096)
     train, validation, test = (load_dataset(recipe, part, tmp_path).values[..., 0] for part in PARTS)
-    assert sorted(train[:, 0]) == list(range(0, 1400 - 127, 32))
-    assert validation[:, 0].tolist() == [1400, 1528]
+    assert sorted(train[:, 0]) == list(range(0, 1400 - 2 * 128 - 127, 32))
+    assert validation[:, 0].tolist() == [1400 - 128, 1400]
     assert test[:, 0].tolist() == [1700, 1828]
 
 
