@@ -4,6 +4,7 @@ import importlib
 import json
 import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
@@ -19,9 +20,19 @@ app = typer.Typer(
 )
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"drivewatch {version('drivewatch')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _group() -> None:
-    """Keeps subcommands as subcommands, however few there are."""
+def _group(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Holds the options that come before a subcommand."""
 
 
 for _module in pkgutil.iter_modules(commands.__path__):
@@ -30,7 +41,10 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 def main() -> None:
     try:
-        app()
+        # Without --json, typer itself reports a faulty command line, with the usage.
+        sys.exit(app(standalone_mode="--json" not in sys.argv) or 0)
+    except typer.TyperException as error:
+        _fail(error.format_message(), InputError.exit_status)
     except DrivewatchError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
