@@ -1,12 +1,11 @@
 import json
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from drivewatch.codegen.errors import InputError
 from drivewatch.host.options import Json, Output
+from drivewatch.host.training import require_libraries
 
 
 def train(
@@ -16,8 +15,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a recipe's network, quantize it to int8, score it and write a bundle."""
-    if missing := [name for name in ("torch", "sklearn") if find_spec(name) is None]:
-        raise InputError(f"training needs {' and '.join(missing)}; run: pip install 'drivewatch[train]'")
+    require_libraries()
     from drivewatch.host.resolve import find_recipe
 
     path = find_recipe(recipe)

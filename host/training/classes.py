@@ -3,14 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from drivewatch.codegen.importers.tflite import read_tflite
 from drivewatch.host.dataset import Dataset
 from drivewatch.host.decision import ArgmaxSettings, refuse
 from drivewatch.host.evaluation import score
-from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.stage import Reasons
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe
@@ -18,22 +16,20 @@ from drivewatch.host.status import Reason
 from drivewatch.host.training.baseline import baseline_verdicts
 from drivewatch.host.training.checkpoints import Checkpoints
 from drivewatch.host.training.clusters import fit_familiar
-from drivewatch.host.training.export import CALIBRATION_RECORDS, export_int8
 from drivewatch.host.training.features import extract
-from drivewatch.host.training.fit import fit, predict, winners
+from drivewatch.host.training.fit import fit, predict, seed_of, winners
 from drivewatch.host.training.learned import Learned, Material
 from drivewatch.host.training.objective import is_lopsided
-from drivewatch.host.training.teacher import teach
+from drivewatch.host.training.quantization import quantize
+from drivewatch.host.training.teacher import Lesson, teach
 
 
 def learn_classes(recipe: Recipe, network: nn.Module, material: Material, checkpoints: Checkpoints) -> Learned:
     training, validation = material.training, material.validation
-    lesson = teach(recipe, training, validation, checkpoints.within("teacher")) if recipe.training.teacher else None
+    lesson = _lesson(recipe, material, checkpoints.within("teacher"))
     fitted = fit(recipe, network, training, validation, checkpoints, soft=lesson.soft if lesson else None)
-    calibration = np.random.default_rng(recipe.seed).permutation(training.accepted)[:CALIBRATION_RECORDS]
-    tflite = export_int8(fitted.network, training.images[calibration])
-    monitor = classifier(recipe, material.frontend, tflite)
-    monitor = replace(monitor, familiar=fit_familiar(recipe, training, validation))
+    tflite, quantization = quantize(recipe, fitted.network, training, validation, checkpoints.within("int8"))
+    monitor = classifier(recipe, material, tflite)
 
     def rivals(dataset: Dataset) -> dict[str, Any]:
         test = extract(recipe, material.frontend, dataset)
@@ -50,14 +46,27 @@ def learn_classes(recipe: Recipe, network: nn.Module, material: Material, checkp
             found["teacher"] |= lesson.fitted.report
         return found
 
-    report = {"balanced": is_lopsided(recipe, training.classes[training.accepted])} | fitted.report
-    return Learned(monitor, tflite, report, rivals)
+    report = {"balanced": is_lopsided(recipe, training.classes[training.accepted]), "quantization": quantization}
+    return Learned(monitor, tflite, report | fitted.report, rivals)
 
 
-def classifier(recipe: Recipe, frontend: Frontend, tflite: bytes) -> Monitor:
+def _lesson(recipe: Recipe, material: Material, checkpoints: Checkpoints) -> Lesson | None:
+    if not (teacher := recipe.training.teacher):
+        return None
+    key = repr((teacher.source, teacher.settings, teacher.training, seed_of(recipe), recipe.training.balance_above))
+    if key not in material.lessons:
+        material.lessons.clear()
+        material.lessons[key] = teach(recipe, material.training, material.validation, checkpoints)
+    lesson = material.lessons[key]
+    return replace(lesson, soft=replace(lesson.soft, temperature=teacher.temperature, weight=teacher.weight))
+
+
+def classifier(recipe: Recipe, material: Material, tflite: bytes) -> Monitor:
     assert isinstance(recipe.decision, ArgmaxSettings)
     graph = read_tflite(tflite)
-    return Monitor(recipe, frontend, graph, recipe.decision.design(recipe.classes, graph.outputs[0].scale))
+    decision = recipe.decision.design(recipe.classes, graph.outputs[0].scale)
+    familiar = fit_familiar(recipe, material.training, material.validation)
+    return Monitor(recipe, material.frontend, graph, decision, familiar)
 
 
 def parameters_of(network: nn.Module) -> int:

@@ -49,10 +49,10 @@ def design_frontend(recipe: Recipe, training: Dataset, checkpoints: Checkpoints 
 
     frontend, random = Frontend(recipe.acquisition.design(recipe.sensor), ()), np.random.default_rng(recipe.seed)
     for settings, signal in zip(recipe.stages, recipe.signals.values(), strict=False):
-        if saved := checkpoints.load(settings.kind):
+        if saved := checkpoints.load(name := f"stage {len(frontend.stages)}"):
             learned, random.bit_generator.state = settings.model_validate_json(saved[0]), saved[1]
         elif (learned := settings.learn(signal, partial(labelled, frontend), random)) is not settings:
-            checkpoints.save(settings.kind, (learned.model_dump_json(), random.bit_generator.state))
+            checkpoints.save(name, (learned.model_dump_json(), random.bit_generator.state))
         stage = learned.design(signal, examples(frontend, []))
         frontend = Frontend(frontend.acquisition, (*frontend.stages, stage))
     return frontend

@@ -20,7 +20,7 @@ from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.training.checkpoints import NO_CHECKPOINTS, Checkpoints
 from drivewatch.host.training.features import Features
-from drivewatch.host.training.objective import SoftTargets, balancing_weights, is_lopsided, label_loss
+from drivewatch.host.training.objective import SoftTargets, accuracy_of, balancing_weights, is_lopsided, label_loss
 from drivewatch.host.training.settings import Descent
 
 MOMENTUM = 0.9
@@ -72,13 +72,17 @@ def create_network(recipe: Recipe, plugin: Plugin | None = None) -> nn.Module:
     try:
         given = network(torch.zeros(1, *shape))
     except Exception as error:  # It may be the user's own code.
-        raise InputError(f"{plugin.source} cannot take the front end's {shape}: {error}") from error
+        raise InputError(f"{plugin.source} cannot take the front end's {shape}: {plugin.explain(error)}") from error
     if not isinstance(given, Tensor) or given.shape != wanted:
         what = f"logits of shape {tuple(given.shape)}" if isinstance(given, Tensor) else f"a {type(given).__name__}"
         raise InputError(f"{plugin.source} gives {what}, but the heads need {wanted}")
     if not any(True for _ in network.parameters()):
         raise InputError(f"{plugin.source} has no parameters to train")
     return network
+
+
+def create_teachers(recipe: Recipe) -> list[nn.Module]:
+    return [create_network(recipe, recipe.training.teacher)] if recipe.training.teacher else []
 
 
 def fit(
@@ -201,11 +205,11 @@ def _validate(
     """The loss and the accuracy."""
     logits = predict(recipe, network, validation.images)[validation.accepted]
     truth = validation.classes[validation.accepted]
-    right = winners(recipe, logits) == truth
+    accuracy = accuracy_of(winners(recipe, logits) == truth, truth, balanced)
     if not balanced:
-        return label_loss(recipe, logits, truth, settings.label_smoothing).item(), float(right.mean())
+        return label_loss(recipe, logits, truth, settings.label_smoothing).item(), accuracy
     losses, weights = label_loss(recipe, logits, truth, settings.label_smoothing, "none"), balancing_weights(truth)
-    return float(np.mean(losses.numpy() * weights)), float(np.average(right.mean(axis=1), weights=weights))
+    return float(np.mean(losses.numpy() * weights)), accuracy
 
 
 def _solve(

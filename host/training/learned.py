@@ -1,13 +1,14 @@
 """What learning gives, whether of classes or of anomalies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from drivewatch.host.dataset import Dataset
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.training.features import Features
+from drivewatch.host.training.teacher import Lesson
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Material:
     """The training part."""
     training: Features
     validation: Features
+    lessons: dict[str, Lesson] = field(default_factory=dict)
+    """The latest teacher's, by its settings, so that a sweep's students share it."""
 
 
 @dataclass(frozen=True)

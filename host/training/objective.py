@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drivewatch.host.frontend.stage import Integers, Reals
+from drivewatch.host.frontend.stage import Flags, Integers, Reals
 from drivewatch.host.recipe import Recipe
 
 
@@ -39,6 +39,11 @@ def label_loss(recipe: Recipe, logits: Tensor, classes: Integers, smoothing: flo
 def is_lopsided(recipe: Recipe, classes: Integers) -> bool:
     counts = (np.unique(head, return_counts=True)[1] for head in classes.T)
     return any(each.max() > recipe.training.balance_above * each.min() for each in counts)
+
+
+def accuracy_of(right: Flags, truth: Integers, balanced: bool) -> float:
+    """Both arrays are [records, heads]. Balanced, a rare class counts as much as a common one."""
+    return float(np.average(right.mean(axis=1), weights=balancing_weights(truth)) if balanced else right.mean())
 
 
 def balancing_weights(classes: Integers) -> Reals:

@@ -26,7 +26,7 @@ from drivewatch.host.training.classes import learn_classes, parameters_of
 from drivewatch.host.training.enough import require_enough
 from drivewatch.host.training.export import require_exportable
 from drivewatch.host.training.features import design_frontend, extract
-from drivewatch.host.training.fit import create_network
+from drivewatch.host.training.fit import create_network, create_teachers
 from drivewatch.host.training.learned import Learned, Material
 from drivewatch.host.vectors import choose_vectors
 
@@ -38,7 +38,7 @@ def train_bundle(recipe_path: Path, data: Path | None, output: Path) -> dict[str
     network = create_network(recipe)
     require_exportable(recipe, network)
     datasets, source = load_parts(recipe, data)
-    require_enough(recipe, datasets, every_class=source["data"] == "simulated")
+    require_enough(recipe, datasets, every_class=not recipe.data.named_groups)
     with checkpoints_for(output, identity(recipe, network, datasets)) as checkpoints:
         monitor, tflite, metrics = train_monitor(recipe, network, datasets, checkpoints)
         metrics = source | metrics
@@ -76,6 +76,5 @@ def learn(recipe: Recipe, network: nn.Module, material: Material, checkpoints: C
 
 def identity(recipe: Recipe, network: nn.Module, datasets: Mapping[Part, Dataset]) -> str:
     """Of all that decides what is learned."""
-    teachers = [create_network(recipe, recipe.training.teacher)] if recipe.training.teacher else []
     data = data_identity(datasets[part] for part in PARTS[:2])
-    return digest(recipe.model_dump_json(), code_identity(network, *teachers), data)
+    return digest(recipe.model_dump_json(), code_identity(network, *create_teachers(recipe)), data)

@@ -1,0 +1,60 @@
+"""What a monitor takes on a board, from firmware that is compiled and linked as `build` does it."""
+
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from drivewatch.codegen.compiler import Options
+from drivewatch.codegen.cores import find_core
+from drivewatch.codegen.errors import CheckError
+from drivewatch.hil import footprint
+from drivewatch.hil.board import Board
+from drivewatch.hil.build import build_firmware
+from drivewatch.hil.cycles import CORE, monitor_cycles
+from drivewatch.hil.toolchain import find_toolchain
+from drivewatch.host.bundle import Bundle
+from drivewatch.host.checks import counting_stimulus
+from drivewatch.host.library import compile_monitor
+from drivewatch.host.monitor import Monitor
+from drivewatch.host.vectors import Vector
+
+UNITS = {"flash_bytes": "bytes of flash", "ram_bytes": "bytes of RAM", "cycles_modelled": "modelled cycles"}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of the monitor without the test application. In a budget, None sets no limit."""
+
+    flash_bytes: int | None = None
+    ram_bytes: int | None = None
+    """With the stack."""
+    cycles_modelled: int | None = None
+    """Of `push` and `step` for one record, on a Cortex-M4."""
+
+    def over(self, budget: "Cost", tolerance: float = 0) -> dict[str, float]:
+        """Each figure that is over the budget, as a multiple of it."""
+        limits = asdict(budget)
+        ratios = {name: used / limits[name] for name, used in asdict(self).items() if used and limits[name]}
+        return {name: ratio for name, ratio in ratios.items() if ratio > 1 + tolerance}
+
+
+def measure(monitor: Monitor, vectors: dict[str, Vector], board: Board, budget: Cost) -> tuple[Cost, bool]:
+    """And whether that takes `build --ram`. Raises FitError where the board is too small."""
+    bundle, options = Bundle(monitor, vectors, {}, ""), Options("monitor", board.core)
+    cost = _built(bundle, options, board)
+    if "ram_bytes" not in cost.over(budget):
+        return cost, False
+    try:
+        return _built(bundle, replace(options, ram_bytes=budget.ram_bytes), board), True
+    except CheckError:
+        return cost, False
+
+
+def _built(bundle: Bundle, options: Options, board: Board) -> Cost:
+    library = compile_monitor(bundle, options)
+    with tempfile.TemporaryDirectory(prefix="drivewatch-") as folder:
+        image = build_firmware(Path(folder), library.subject, board, find_toolchain(find_core(board.core)))
+        sizes = footprint.measure(image, library.network.arena_bytes, library.subject.interrupt_entry)
+        calls = monitor_cycles(image, counting_stimulus(bundle)).figures if board.core == CORE else None
+    cycles = calls["push"]["total"] + calls["step"]["total"] if calls else None
+    return Cost(sizes["monitor_flash_bytes"], sizes["monitor_ram_bytes"], cycles)

@@ -1,0 +1,52 @@
+"""A candidate's accuracy on the validation part: that of the int8 monitor, with a refusal counting as wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from drivewatch.host.alarm import AT_BOUND, Alarm
+from drivewatch.host.dataset import Dataset
+from drivewatch.host.evaluation import judge_all
+from drivewatch.host.monitor import Monitor
+from drivewatch.host.status import Reason
+from drivewatch.host.training.features import Features, extract
+from drivewatch.host.training.learned import Material
+from drivewatch.host.training.objective import accuracy_of, is_lopsided
+
+PROBES = 1024
+SIZES = (1 / 16, 1)
+"""The least and the greatest disturbance, in standard deviations of its channel."""
+
+
+def validation_accuracy(monitor: Monitor, material: Material, validation: Dataset) -> float:
+    if monitor.recipe.finds_anomalies:
+        probes = extract(monitor.recipe, monitor.frontend, disturbed(validation[material.validation.accepted]))
+        return (_share(monitor, material.validation, outside=False) + _share(monitor, probes, outside=True)) / 2
+    classes, reasons = judge_all(monitor, validation)
+    right = (classes == validation.classes) & (reasons == Reason.NONE)[:, None]
+    lopsided = is_lopsided(monitor.recipe, material.training.classes[material.training.accepted])
+    return accuracy_of(right, validation.classes, lopsided)
+
+
+def disturbed(healthy: Dataset) -> Dataset:
+    """Stand-ins for the faults that an anomaly monitor is never shown, made before the stages so that all compare.
+
+    One channel of each record gains an offset, more of itself, noise or a tone.
+    """
+    random = np.random.default_rng(0)
+    probes = healthy[np.arange(PROBES) * len(healthy) // PROBES]
+    values, deviations = probes.values.astype(np.float32), healthy.values.std(axis=(0, 1))
+    for number, record in enumerate(values):
+        deviation = max(deviations[channel := random.integers(len(deviations))], 1)
+        own = record[:, channel]
+        tone = np.sqrt(2) * np.sin(np.pi * random.random() * np.arange(len(own)))
+        shapes = 1, (own - own.mean()) / deviation, random.normal(size=len(own)), tone
+        own += random.choice([-1, 1]) * np.exp(random.uniform(*np.log(SIZES))) * deviation * shapes[number % 4]
+    limits = np.iinfo(probes.values.dtype)
+    return replace(probes, values=np.rint(values).astype(np.int64).clip(limits.min, limits.max).astype(limits.dtype))
+
+
+def _share(monitor: Monitor, records: Features, outside: bool) -> float:
+    assert isinstance(monitor.decision, Alarm)
+    beyond = monitor.decision.obas(monitor.logits(records.images)) > AT_BOUND
+    return float(np.mean((beyond == outside) & (records.reasons == Reason.NONE)))
