@@ -12,7 +12,7 @@ from drivewatch.hil.board import Board
 from drivewatch.hil.image import Image
 from drivewatch.hil.stack import StackAnalysis
 
-FORMAT_VERSION = 2
+FOOTPRINT, FORMAT_VERSION = "footprint.json", 2
 PARTS = ("front_end", "network", "cmsis_nn", "runtime", "application")
 STEP_LIMIT_CYCLES = 1_000_000
 _GUARDS_BYTES = 2 * 64

@@ -1,0 +1,36 @@
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from drivewatch.codegen.errors import CheckError
+from drivewatch.host.options import Json
+
+
+def compare(
+    a: Annotated[Path, Argument(help="A build, its footprint.json, or a folder of either.")],
+    b: Annotated[Path, Argument(help="The same, after the change.")],
+    form: Annotated[
+        Literal["table", "markdown", "json", "html"] | None,
+        Option("--format", help="[default: table, or as the output's name ends]"),
+    ] = None,
+    output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write it to this file.")] = None,
+    fail_over: Annotated[
+        list[str] | None,
+        Option(metavar="LIMIT", help="Exit 1 if B is worse by more: 2% for all figures, or flash=1%, ram=256..."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Set footprints side by side: in total, by stage and by layer."""
+    from drivewatch.host.comparison import compare_footprints
+    from drivewatch.host.comparison.views import render, write_comparison
+    from drivewatch.host.tables import printable
+
+    comparison = compare_footprints(a, b, fail_over or ())
+    if output:
+        write_comparison(comparison, output, form)
+    print(render(comparison, "json" if as_json else "table" if output else form or "table"))
+    if failures := comparison["failures"]:
+        print(f"drivewatch: {len(failures)} failed, the first being {printable(failures[0])}", file=sys.stderr)
+        raise Exit(CheckError.exit_status)
