@@ -109,9 +109,9 @@ def _stage_owners(name: str, report: Mapping[str, Any], plan: Plan | None) -> di
     network = {f"{report['name']}_{function}": NETWORK for function in ("begin", "step", "push", "run", "move")}
     if plan is None:
         return network
-    acquisition, *_, decision = plan.parts
+    acquisition, decision = plan.recipe.acquisition.kind, plan.recipe.decision.kind
     stages = {name: kind for name, kind in plan.owners.items() if kind not in (NETWORK, decision)}
-    return {f"{name}_push": acquisition} | stages | network | plan.owners | {"decide": decision}
+    return {f"{name}_push": acquisition} | stages | network | {"decide": decision} | plan.owners
 
 
 def _layer_owners(report: Mapping[str, Any]) -> dict[str, str]:

@@ -21,13 +21,22 @@ def summary_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
     if not (found := metrics.get("sensitivity")):
         return
     yield f"With the sensors changed, on a sample of {found['records']} of them:"
-    yield f"  {'':<14}{'right':>8}{'refused':>9}{'WRONG':>8}"
+    yield f"  {'':<14}{'right':>9}{'refused':>9}{'WRONG':>9}"
     for trial in found["trials"]:
         remarks = [f"refused mostly as {trial['reason']}"] if trial["reason"] else []
         if trial.get("false_alarms"):
-            remarks.append(f"false alarm in {trial['false_alarms']:.1%} of healthy records")
-        shares = "{right:>8.1%}{refused:>9.1%}{wrong:>8.1%}".format_map(trial)
+            remarks.append(f"false alarm in {percent(trial['false_alarms'])} of healthy records")
+        shares = "".join(f"{percent(trial[kind]):>9}" for kind in ("right", "refused", "wrong"))
         yield f"  {trial_name(trial):<14}{shares}  {'; '.join(remarks)}".rstrip()
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    """With more digits where rounding would make a few look like none, or most look like all."""
+    if share is None:
+        return "-"
+    while 1e-9 < min(share, 1 - share) <= 10**-digits / 200:
+        digits += 1
+    return f"{share:.{digits}%}"
 
 
 def trial_name(trial: Mapping[str, Any]) -> str:

@@ -7,6 +7,8 @@ from typing import Literal
 
 from rich.cells import cell_len
 
+_PLAIN = re.compile(r"[A-Za-z(](?:[A-Za-z0-9 ,;%()-]|: |(?<=[a-z0-9])_(?=[a-z0-9])|(?<=[0-9])\.)*")
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -47,7 +49,7 @@ def printable(text: str) -> str:
 
 def literal(text: str) -> str:
     """Markdown for any text. All but plain words go in a code span, where no markup, link or mention is live."""
-    if re.fullmatch(r"[A-Za-z][A-Za-z0-9 ,-]*", text):
+    if _PLAIN.fullmatch(text):
         return text
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     room = " " * (len(fence) > 1 or not text)

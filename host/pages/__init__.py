@@ -4,6 +4,8 @@ from pathlib import Path
 
 import jinja2
 
+from drivewatch.host.summary import percent
+
 MARK = b"Written by drivewatch"
 """Near the start of each page. Only a file that has it is ever replaced."""
 
@@ -15,8 +17,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_TEMPLATES.filters["number"] = lambda value: "-" if value is None else f"{value:,}"
-_TEMPLATES.filters["percent"] = lambda share, digits=1: "-" if share is None else f"{share:.{digits}%}"
+_TEMPLATES.filters |= {"number": lambda value: "-" if value is None else f"{value:,}", "percent": percent}
 
 
 def render_page(template: str, **values: object) -> bytes:
