@@ -15,6 +15,7 @@
 #define DW_OUTLINE static DW_CODE __attribute__((noinline, unused))
 #define DW_RARE DW_OUTLINE __attribute__((cold)) /* compiled for size */
 #define DW_UNROLL _Pragma("GCC unroll 32")
+#define DW_UNROLL_4 _Pragma("GCC unroll 4")
 
 /* C99 has no static assertion. */
 #define DW_ASSERT(name, condition) typedef char name[(condition) ? 1 : -1]

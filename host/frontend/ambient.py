@@ -7,26 +7,21 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from drivewatch.host.frontend.stage import Flags, Integers, Reasons, Signal, Stage, StageSettings
+from drivewatch.host.frontend.stage import Checking, Integers, Reasons, Signal, StageSettings
 from drivewatch.host.status import Reason
 
 NO_LIMIT = 1 << 16
 
 
 @dataclass(frozen=True)
-class SubtractAmbient(Stage):
+class SubtractAmbient(Checking):
     """A difference beyond int16 saturates. The checks look at the newest time step."""
 
     kind: ClassVar[str] = "subtract_ambient"
-    checks_first: ClassVar[bool] = True
     lowest: int
     highest: int
     """Of the ambient."""
     min_rise: int
-
-    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
-        outputs, reasons = self.run(values, reference)
-        return outputs[self.kind], reasons != Reason.NONE
 
     def run(self, values: Integers, reference: Integers | None) -> tuple[dict[str, Integers], Reasons]:
         rises, ambient = np.subtract(values[..., 1:], values[..., :1], dtype=np.int32), values[:, -1, 0].astype(int)
@@ -43,15 +38,15 @@ class SubtractAmbientSettings(StageSettings):
     """A sensor that reads more than this below the ambient is taken for open."""
 
     def output(self, signal: Signal) -> Signal:
-        signal.require(2, np.int16)
+        signal.require_waveform()
         steps, channels = signal.shape
-        if channels < 2:
-            raise ValueError("needs the ambient as the first channel, and at least one more")
+        if channels < 2 or signal.complex_pair:
+            raise ValueError("needs the ambient as the first channel, and at least one more of its kind")
         if signal.sensor is None and (self.ambient or self.max_below is not None):
             raise ValueError("can check ambient and max_below only after the acquisition `sliding`")
         if self.ambient and self.ambient[0] >= self.ambient[1]:
             raise ValueError("ambient must give the lower limit first")
-        return replace(signal, shape=(steps, channels - 1))
+        return replace(signal, shape=(steps, channels - 1), channels=signal.channels[1:], sensor=None, full_scale=0)
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> SubtractAmbient:
         def summed(limit: float | None, otherwise: int) -> int:

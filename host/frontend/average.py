@@ -147,6 +147,7 @@ class AverageSettings(AcquisitionSettings):
             np.int32,
             self.bins * self.fundamental_hz,
             sensor=sensor,
+            bits=MEAN_BITS,
             ideal_means=lambda samples: stage.ideal_means(samples.astype(float) * sensor.counts_per_unit),
         )
 
@@ -157,7 +158,7 @@ class AverageSettings(AcquisitionSettings):
         setup = f"{sensor.rate_hz} {period} {self.bins} {len(sensor.channels)} {sensor.adc_bits} {sensor.full_scale:g}"
         return Average(
             max_count=sensor.max_count,
-            min_span=round(sensor.min_span * sensor.counts_per_unit) << fraction_bits,
+            min_span=sensor.stuck_span() << fraction_bits,
             bins=self.bins,
             cycle_samples=period.numerator,
             cycle_periods=period.denominator,

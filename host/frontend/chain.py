@@ -1,8 +1,9 @@
 """A front end: an acquisition, then stages in the recipe's order. A new stage is listed here."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +11,36 @@ from pydantic import Field
 
 from drivewatch.host.frontend.ambient import SubtractAmbientSettings
 from drivewatch.host.frontend.average import AverageSettings
+from drivewatch.host.frontend.clarke import ClarkeSettings
 from drivewatch.host.frontend.compand import CompandSettings
+from drivewatch.host.frontend.decimate import DecimateSettings
+from drivewatch.host.frontend.envelope import EnvelopeSettings
 from drivewatch.host.frontend.estimate import Estimate, EstimateSettings
 from drivewatch.host.frontend.fortescue import FortescueSettings
 from drivewatch.host.frontend.log2 import Log2Settings
 from drivewatch.host.frontend.morlet import MorletSettings
+from drivewatch.host.frontend.park import ParkSettings
+from drivewatch.host.frontend.raster import RasterSettings
 from drivewatch.host.frontend.reference import SubtractReferenceSettings
+from drivewatch.host.frontend.rms import RmsSettings
 from drivewatch.host.frontend.scatter import ScatterSettings
+from drivewatch.host.frontend.sensor import Sensor
+from drivewatch.host.frontend.sequence import SequenceSettings
 from drivewatch.host.frontend.sliding import SlidingSettings
-from drivewatch.host.frontend.stage import ESTIMATES, Acquisition, Flags, Integers, Stage, none_of
+from drivewatch.host.frontend.spectrum import SpectrumSettings
+from drivewatch.host.frontend.stage import (
+    ESTIMATES,
+    Acquisition,
+    AcquisitionSettings,
+    Flags,
+    Integers,
+    Signal,
+    Stage,
+    StageSettings,
+    none_of,
+)
 from drivewatch.host.frontend.to_int8 import ToInt8Settings
+from drivewatch.host.frontend.to_int16 import ToInt16Settings
 from drivewatch.host.frontend.window import WindowSettings
 from drivewatch.host.status import Reason
 
@@ -28,9 +49,18 @@ AnyStage = Annotated[
     SubtractReferenceSettings
     | SubtractAmbientSettings
     | EstimateSettings
+    | ToInt16Settings
+    | DecimateSettings
+    | EnvelopeSettings
+    | ClarkeSettings
+    | ParkSettings
     | FortescueSettings
     | MorletSettings
     | ScatterSettings
+    | SpectrumSettings
+    | RasterSettings
+    | SequenceSettings
+    | RmsSettings
     | Log2Settings
     | CompandSettings
     | ToInt8Settings,
@@ -38,22 +68,48 @@ AnyStage = Annotated[
 ]
 
 
+def names_of(parts: Iterable[Any]) -> list[str]:
+    """A part goes by its kind, and later ones of that kind by KIND_2, KIND_3 and so on."""
+    names, seen = [], Counter[str]()
+    for part in parts:
+        seen[part.kind] += 1
+        names.append(part.kind if seen[part.kind] == 1 else f"{part.kind}_{seen[part.kind]}")
+    return names
+
+
+def signals_of(sensor: Sensor, acquisition: AcquisitionSettings, stages: Sequence[StageSettings]) -> dict[str, Signal]:
+    """What the acquisition and each stage give, by name and in order. A ValueError names the first that cannot."""
+    name = acquisition.kind
+    try:
+        signals = {name: (signal := replace(acquisition.output(sensor), channels=tuple(sensor.channels)))}
+        for name, stage in zip(names_of(stages), stages, strict=True):
+            signals[name] = signal = stage.output(signal)
+    except ValueError as error:
+        raise ValueError(f"stage {name}: {error}") from error
+    return signals
+
+
 @dataclass(frozen=True)
 class Frontend:
     acquisition: Acquisition
     stages: tuple[Stage, ...]
 
+    @property
+    def named_stages(self) -> dict[str, Stage]:
+        return dict(zip(names_of(self.stages), self.stages, strict=True))
+
     def apply(
         self, values: Integers, reference: Integers | None, reasons: Sequence[int] | NDArray[np.uint8]
     ) -> tuple[dict[str, Integers], NDArray[np.uint8]]:
-        """Each stage's output for a batch of records, by kind, and each record's first reason for refusal.
+        """Each stage's output for a batch of records, by name, and each record's first reason for refusal.
 
         `reasons` are the acquisition's. A refused record goes on through the stages, to no purpose but a regular shape.
         """
         outputs, first = {self.acquisition.kind: values}, np.array(reasons, np.uint8)
-        for stage in self.stages:
+        for name, stage in self.named_stages.items():
             given, refusals = stage.run(values, reference)
-            outputs, values = outputs | given, given[stage.kind]
+            values = given.pop(stage.kind)
+            outputs |= given | {name: values}
             first = np.where(first == Reason.NONE, refusals, first)
         return outputs, first
 

@@ -1,7 +1,7 @@
 """A signed logarithm of each value's distance from its usual level, so that int8 resolves small faults and large."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -34,8 +34,8 @@ class CompandSettings(StageSettings):
     """The percentile of the training records' distances from their median."""
 
     def output(self, signal: Signal) -> Signal:
-        signal.require(3, np.int32)
-        return signal
+        signal.require_lines()
+        return replace(signal, signed_lines=False)
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Compand:
         lines = np.concatenate(list(examples))

@@ -1,7 +1,7 @@
 """Instantaneous symmetrical components of three phases."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings
+
+CHANNELS = "zero", "real", "imaginary"
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,10 @@ class FortescueSettings(StageSettings):
     """Each bit dropped doubles the range that fits the int16 output."""
 
     def output(self, signal: Signal) -> Signal:
-        signal.require(2, np.int16, np.int32)
+        signal.require_waveform(wide=True)
         if signal.shape[1] != 3 or signal.complex_pair:
             raise ValueError("takes the three phases as its only channels")
-        return replace(signal, dtype=np.int16, complex_pair=True, ideal_means=None)
+        return signal.derived(complex_pair=True, channels=CHANNELS, bits=signal.bits_after(self.drop_bits))
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Fortescue:
         third, sixth, sine = (round(32768 * value) for value in (1 / 3, 1 / 6, 3**0.5 / 6))

@@ -24,7 +24,9 @@ class Log2Settings(StageSettings):
     kind: Literal["log2"]
 
     def output(self, signal: Signal) -> Signal:
-        signal.require(3, np.int32)
+        signal.require_lines()
+        if signal.signed:
+            raise ValueError("takes magnitudes, but is given signed values; compand takes those")
         return signal
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Log2:

@@ -109,14 +109,15 @@ class MorletSettings(StageSettings):
         return np.geomspace(self.high_hz, self.low_hz, self.bands)
 
     def output(self, signal: Signal) -> Signal:
-        signal.require(2, np.int16)
+        signal.require_waveform()
         samples, channels = signal.shape
         lowest, highest = signal.rate_hz / samples, 0.4 * signal.rate_hz
         if not lowest <= self.low_hz < self.high_hz <= highest:
             raise ValueError(f"low_hz must be below high_hz, and both from {lowest:g} to {highest:g} Hz")
         if self.lines > samples:
             raise ValueError(f"{self.lines} lines are more than the record's {samples} samples")
-        return Signal((self.lines, self.bands, channels), np.int32, self.lines * lowest, band_hz=self.high_hz)
+        shape = self.lines, self.bands, channels
+        return signal.lines(shape, samples / self.lines, band_hz=signal.narrowed(self.high_hz))
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Morlet:
         from scipy.signal import firwin

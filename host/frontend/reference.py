@@ -1,10 +1,8 @@
 """Subtraction of the unit's own commissioning reference: its averaged period when new."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
-
-import numpy as np
 
 from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings, none_of
 from drivewatch.host.status import Reason
@@ -27,8 +25,9 @@ class SubtractReferenceSettings(StageSettings):
     kind: Literal["subtract_reference"]
 
     def output(self, signal: Signal) -> Signal:
-        signal.require(2, np.int32)
-        return signal
+        if signal.ideal_means is None or signal.subtracted:
+            raise ValueError("must come right after the acquisition `average`")
+        return replace(signal, subtracted=True)
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> SubtractReference:
         return SubtractReference()

@@ -1,7 +1,7 @@
 """Wavelet scattering as a stage, with a wavelet that is fixed or learned. See docs/scattering.md."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -70,15 +70,17 @@ class ScatterSettings(StageSettings):
     search: Search = Search()
 
     def output(self, signal: Signal) -> Signal:
-        signal.require(2, np.int16)
+        signal.require_waveform()
         samples, channels = signal.shape
         if samples.bit_count() != 1 or samples > MAX_SAMPLES:
-            raise ValueError(f"takes a power of two of samples, up to {MAX_SAMPLES}, but is given {samples}")
+            raise ValueError(
+                f"takes a power of two of samples, up to {MAX_SAMPLES}, but is given {samples}; set `length` before it"
+            )
         if samples < (least := self.segments << self.octaves + 1):
             raise ValueError(f"needs {least} samples for its octaves and segments, but is given {samples}")
         if (averages := channels * self.segments * sum(not step.splits for step in self._steps(signal))) > MAX_AVERAGES:
             raise ValueError(f"would give {averages} averages, over the limit of {MAX_AVERAGES}")
-        return replace(signal, shape=(1, 1, averages), dtype=np.int32, rate_hz=signal.rate_hz / samples)
+        return signal.lines((1, 1, averages), samples)
 
     def learn(self, signal: Signal, labelled: Labelled, random: np.random.Generator) -> Self:
         if self.wavelet != "learned":

@@ -20,6 +20,8 @@ class Sensor(Settings):
     adc_bits: Annotated[int, Field(ge=8, le=16)] = 16
     min_span: NonNegativeFloat = 0
     """A channel that varies by no more than this over a quarter of a record is stuck."""
+    detect_stuck: bool = True
+    """Turn it off where a sound channel can rest, as a coarsely stepped temperature does."""
 
     @property
     def max_count(self) -> int:
@@ -29,6 +31,10 @@ class Sensor(Settings):
     @property
     def counts_per_unit(self) -> float:
         return (self.max_count + 1) / self.full_scale
+
+    def stuck_span(self, samples: int = 1) -> int:
+        """`min_span` in counts, for a sum of `samples`. No span is as low as -1."""
+        return round(self.min_span * self.counts_per_unit * samples) if self.detect_stuck else -1
 
     def digitize(self, samples: NDArray[np.floating]) -> NDArray[np.int16]:
         """The counts that the ADC would give for samples in physical units."""

@@ -72,10 +72,11 @@ class SlidingSettings(AcquisitionSettings):
             raise ValueError("takes at most 255 channels")
         if self.plausible and self.plausible[0] >= self.plausible[1]:
             raise ValueError("plausible must give the lower limit first")
-        return Signal((self.rows, len(sensor.channels)), np.int16, sensor.rate_hz / self.row_samples, sensor=sensor)
+        shape, bits = (self.rows, len(sensor.channels)), sensor.adc_bits + (self.row_samples - 1).bit_length()
+        return Signal(shape, np.int16, sensor.rate_hz / self.row_samples, sensor=sensor, bits=bits)
 
     def design(self, sensor: Sensor) -> Sliding:
         limits = np.array(self.plausible or (-sensor.full_scale, sensor.full_scale), float)
         lowest, highest = sensor.digitize(limits).clip(-sensor.max_count, sensor.max_count - 1).tolist()
-        min_span = round(sensor.min_span * sensor.counts_per_unit * self.row_samples)
+        min_span = sensor.stuck_span(self.row_samples)
         return Sliding(sensor.max_count, min_span, self.rows, self.row_samples, lowest, highest)

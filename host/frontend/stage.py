@@ -6,7 +6,7 @@ integers and integer arrays, which a bundle stores and the firmware is built fro
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,6 +24,8 @@ Labelled = Callable[[], tuple[Integers, Integers]]
 """Computes all training records as they reach a stage, and their classes as [records, heads]."""
 BATCH_VALUES = 1 << 19
 """Of the network's input in one batch, which bounds the memory that the stages and the interpreter need."""
+WAVEFORM_BITS = 15
+"""Filters and rotations scale a waveform to this width, which keeps fractions of a count and one bit of headroom."""
 ESTIMATES = "estimates"
 """Beside the stages' outputs: each head's estimate, then each channel's standard deviation of them."""
 
@@ -44,6 +46,61 @@ class Signal:
     sensor: Sensor | None = None
     ideal_means: Callable[[Reals], Reals] | None = field(default=None, compare=False)
     """While the signal is an averaged period: what a cycle of samples in physical units gives, without any rounding."""
+    channels: tuple[str, ...] = ()
+    """The names of a waveform's channels."""
+    bits: int = 16
+    """The width that a waveform's full scale takes."""
+    full_scale: float = 0
+    """In the captures' unit, as long as no stage has mixed samples of different times; otherwise 0."""
+    demodulated: bool = False
+    """The signal's frequencies are no longer the sensor's."""
+    subtracted: bool = False
+    """It is the change since the reference."""
+    signed_lines: bool = False
+
+    @property
+    def signed(self) -> bool:
+        return len(self.shape) == 2 or self.signed_lines
+
+    def require_waveform(self, *, wide: bool = False) -> None:
+        """It is int16, or with `wide` also int32."""
+        if len(self.shape) != 2 or not self.rate_hz or self.dtype is np.int8:
+            raise ValueError(f"takes a waveform, but is given {self._described}; move it earlier")
+        if self.dtype is np.int32 and not wide:
+            raise ValueError(f"takes int16, but is given {self._described}; put to_int16 before it")
+
+    def require_lines(self) -> None:
+        if self.dtype is np.int8:
+            raise ValueError("comes after to_int8, which must be the last stage")
+        if len(self.shape) != 3:
+            raise ValueError(f"takes lines of features, but is given {self._described}; put spectrum or rms before it")
+
+    @property
+    def _described(self) -> str:
+        what = "features" if len(self.shape) == 3 or not self.rate_hz else "a waveform"
+        return f"{what} of {self.dtype.__name__} in the shape {self.shape}"
+
+    def channel(self, name: str) -> int:
+        if name not in self.channels:
+            raise ValueError(f"is given no channel {name!r}; choose from {', '.join(self.channels)}")
+        return self.channels.index(name)
+
+    def narrowed(self, high_hz: float) -> float:
+        """`band_hz` after a stage that looks no higher than `high_hz`."""
+        return self.band_hz if self.demodulated else min(high_hz, self.band_hz or high_hz)
+
+    def bits_after(self, drop_bits: int) -> int:
+        """`bits` after a shift into int16. Later stages gain no more than they would from the narrowest ADC."""
+        return min(max(self.bits - drop_bits, 8), 16)
+
+    def derived(self, **changes: Any) -> "Signal":
+        """An int16 waveform made from this one, to which what was known of the sensor no longer applies."""
+        changes = {"dtype": np.int16, "bits": WAVEFORM_BITS, "full_scale": 0} | changes
+        return replace(self, sensor=None, ideal_means=None, **changes)
+
+    def lines(self, shape: tuple[int, int, int], hop: float, **more: Any) -> "Signal":
+        """Features of this waveform, in lines that lie `hop` samples apart."""
+        return Signal(shape, np.int32, self.rate_hz / hop, **{"band_hz": self.band_hz} | more)
 
     def require(self, dimensions: int, *dtypes: type[np.integer[Any]]) -> None:
         if len(self.shape) != dimensions or self.dtype not in dtypes:
@@ -129,6 +186,20 @@ class Stage(ABC):
         """All that the stage gives by name, with its output last, and each record's reason for refusal."""
         values, refused = self.apply(values, reference)
         return {self.kind: values}, np.where(refused, self.refusal, Reason.NONE).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Checking(Stage):
+    """A stage with reasons of its own, which gives no output for a record that it refuses."""
+
+    checks_first: ClassVar[bool] = True
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        outputs, reasons = self.run(values, reference)
+        return outputs[self.kind], reasons != Reason.NONE
+
+    @abstractmethod
+    def run(self, values: Integers, reference: Integers | None) -> tuple[dict[str, Integers], Reasons]: ...
 
 
 class StageSettings(Settings, ABC):

@@ -56,13 +56,8 @@ class WindowSettings(AcquisitionSettings):
     """A channel with no autocorrelation at this many lags carries only an open input's noise. 0 checks nothing."""
 
     def output(self, sensor: Sensor) -> Signal:
-        return Signal((self.length, len(sensor.channels)), np.int16, sensor.rate_hz)
+        shape = self.length, len(sensor.channels)
+        return Signal(shape, np.int16, sensor.rate_hz, bits=sensor.adc_bits, full_scale=sensor.full_scale)
 
     def design(self, sensor: Sensor) -> Window:
-        return Window(
-            sensor.max_count,
-            round(sensor.min_span * sensor.counts_per_unit),
-            self.length,
-            self.max_ties,
-            self.white_lags,
-        )
+        return Window(sensor.max_count, sensor.stuck_span(), self.length, self.max_ties, self.white_lags)

@@ -13,16 +13,16 @@ from drivewatch.host.phases.plan import Plan
 def plan_monitor(monitor: Monitor, net: str, arena_bytes: int) -> Plan:
     plan = Plan(monitor.recipe, net, arena_bytes)
     stages = [monitor.frontend.acquisition, *monitor.frontend.stages]
-    for stage, output in zip(stages, monitor.recipe.signals.values(), strict=True):
-        _lay_out(plan, stage, output)
+    for stage, (name, output) in zip(stages, monitor.recipe.signals.items(), strict=True):
+        _lay_out(plan, name, stage, output)
         plan.signal = output
-    _lay_out(plan, monitor.decision)
+    _lay_out(plan, monitor.decision.kind, monitor.decision)
     if monitor.familiar:
-        _lay_out(plan, monitor.familiar)
+        _lay_out(plan, monitor.familiar.kind, monitor.familiar)
     plan.finish()
     return plan
 
 
-def _lay_out(plan: Plan, part: Any, *arguments: Any) -> None:
-    plan.parts[part.kind] = part
+def _lay_out(plan: Plan, name: str, part: Any, *arguments: Any) -> None:
+    plan.parts[part.kind], plan.part_name = part, name
     importlib.import_module(f"{__name__}.{part.kind}").lay_out(plan, part, *arguments)

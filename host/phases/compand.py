@@ -4,7 +4,7 @@ from drivewatch.host.phases.plan import Plan
 
 
 def lay_out(plan: Plan, stage: Compand, output: Signal) -> None:
-    plan.settings("compand", centres=stage.centres, knees=stage.knees)
-    call = f"dw_compand_line(&compand, {plan.read()}, COMPAND, first, last);"
+    settings, source = plan.settings("compand", centres=stage.centres, knees=stage.knees), plan.read()
     plan.latest = plan.buffer("COMPAND", output.dtype, stage.centres.size)
+    call = f"dw_compand_line({settings}, {source}, {plan.latest.name}, first, last);"
     plan.phase(stage.kind, [call], stage.centres.size, 50, output)

@@ -6,6 +6,6 @@ from drivewatch.host.phases.plan import Plan
 
 
 def lay_out(plan: Plan, stage: Log2, output: Signal) -> None:
-    values, call = math.prod(output.shape[1:]), f"dw_log2({plan.read()}, LOG2, first, last);"
+    values, source = math.prod(output.shape[1:]), plan.read()
     plan.latest = plan.buffer("LOG2", output.dtype, values)
-    plan.phase(stage.kind, [call], values, 20, output)
+    plan.phase(stage.kind, [f"dw_log2({source}, {plan.latest.name}, first, last);"], values, 20, output)

@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -78,10 +79,16 @@ class Plan:
         self.phases: list[Phase] = []
         self.first_line_phase = ""
         self.owners: dict[str, str] = {}
-        """The kind of part that each buffer, constant and phase's function belongs to, by its name in C."""
+        """The part that each buffer, constant and phase's function belongs to, by its name in C."""
+        self.part_name = ""
 
-    def _own(self, name: str) -> None:
-        self.owners[name] = next(reversed(self.parts))
+    def _free(self, name: str) -> str:
+        """A name that is taken gets a number, just as a second stage of one kind does."""
+        return next(each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each not in self.owners)
+
+    def _own(self, name: str) -> str:
+        self.owners[name := self._free(name)] = self.part_name
+        return name
 
     @property
     def wide(self) -> bool:
@@ -99,15 +106,14 @@ class Plan:
         """Memory that the phase about to be added writes first."""
         return self._add_buffer(name, c_type(dtype), values * np.dtype(dtype).itemsize, until)
 
-    def structures(self, name: str, type_name: str, size: int, count: int = 1, until: float = 0) -> Buffer:
+    def structures(self, name: str, type_name: str, size: int, number: int = 1, until: float = 0) -> Buffer:
         """A buffer of a header's type, which the C asserts to take at most `size` bytes."""
-        self.constants.append(f"DW_ASSERT({type_name}_fits, sizeof({type_name}) <= {size});")
-        return self._add_buffer(name, type_name, size * count, until)
+        self.constants.append(f"DW_ASSERT({self._free(name).lower()}_fit, sizeof({type_name}) <= {size});")
+        return self._add_buffer(name, type_name, size * number, until)
 
     def _add_buffer(self, name: str, type_name: str, size: int, until: float) -> Buffer:
         last = math.inf if self.first_line_phase else max(len(self.phases), until)
-        self._own(name)
-        self.buffers.append(Buffer(name, type_name, size, len(self.phases), last))
+        self.buffers.append(Buffer(self._own(name), type_name, size, len(self.phases), last))
         return self.buffers[-1]
 
     def member(self, declaration: str, size: int, alignment: int = 4) -> None:
@@ -139,7 +145,7 @@ class Plan:
         item_bytes = values * np.dtype(output.dtype).itemsize if output else 0
         slice_items = min(items, max(1, SLICE_CYCLES // item_cycles))
         place = (place or self.latest.name) if output else None
-        self._own(f"run_{name}")
+        name = self._own(f"run_{name}").removeprefix("run_")
         self.phases.append(
             Phase(
                 name,
@@ -159,25 +165,47 @@ class Plan:
         self.buffer("ARENA", np.uint8, self._arena_bytes, until=math.inf)
         self.phase("begin", [f"(void){self.net}_begin(ARENA); /* init has seen it succeed */"], 1, SLICE_CYCLES)
         self.owners |= dict.fromkeys(("ARENA", "run_begin"), "network")
-        self.first_line_phase = kind
+        self.first_line_phase = self._free(f"run_{kind}").removeprefix("run_")
 
-    def settings(self, kind: str, **fields: int | str | NDArray) -> None:
-        """A constant `dw_KIND` called KIND, with its arrays."""
+    def deal_lines(self, kind: str, output: Signal) -> None:
+        """Ends a stage that has made all its lines at once, in `latest`, as it must if any of them can refuse."""
+        lines, values, whole = output.shape[0], math.prod(output.shape[1:]), self.latest
+        if lines == 1:
+            self.keep(whole)
+            return self.phase(kind, [], 1, 1, output)
+        self.start_lines(kind)
+        line = f"{self.keep(whole, math.inf)} + state->line * {values}"
+        self.latest = self.buffer("LINE", output.dtype, values)
+        return self.phase(kind, [f"memcpy({self.latest.name}, {line}, {self.latest.bytes});"], 1, 10 * values, output)
+
+    def overwrite(self, name: str, output: Signal) -> str:
+        """Where the phase about to be added puts a waveform: over its input, unless a later record needs that."""
+        if self.latest.last_phase == math.inf:
+            self.latest = self.buffer(name, output.dtype, math.prod(output.shape))
+        return self.read()
+
+    def settings(self, kind: str, **fields: int | str | NDArray) -> str:
+        """A constant `dw_KIND` called KIND, with its arrays. Returns its address."""
         for field, value in fields.items():
-            if isinstance(value, np.ndarray):
-                fields[field] = name = f"{kind}_{field}"
+            if isinstance(value, np.ndarray) and not value.size:
+                fields[field] = 0
+            elif isinstance(value, np.ndarray):
                 suffix = "u" if value.dtype == np.uint32 else ""
-                self.array(c_type(value.dtype), name, [f"{n}{suffix}" for n in value.flat])
-        self._own(kind)
+                fields[field] = self.array(c_type(value.dtype), f"{kind}_{field}", [f"{n}{suffix}" for n in value.flat])
+        name = self._own(kind)
         members = "".join(f"    .{field} = {str(value).lower()},\n" for field, value in fields.items())
-        self.constants.append(f"static const DW_CONST dw_{kind} {kind} = {{\n{members}}};")
+        self.constants.append(f"static const DW_CONST dw_{kind} {name} = {{\n{members}}};")
+        return f"&{name}"
 
-    def array(self, type_name: str, name: str, values: Sequence[str]) -> None:
-        self._own(name)
+    def array(self, type_name: str, name: str, values: Sequence[str]) -> str:
+        name = self._own(name)
         body = textwrap.fill(
             ", ".join(values), 120, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
         )
-        self.constants.append(f"static const DW_CONST DW_ALIGNED(4) {type_name} {name}[{len(values)}] = {{\n{body}\n}};")
+        self.constants.append(
+            f"static const DW_CONST DW_ALIGNED(4) {type_name} {name}[{len(values)}] = {{\n{body}\n}};"
+        )
+        return name
 
     def finish(self) -> None:
         self.counter("phase", len(self.phases) + 4)

@@ -93,8 +93,12 @@ def bundle_of(front_end, heads=HEADS):
     heads, max_outside = (SIX_HEADS, 1) if front_end in ESTIMATING else (heads, 0.1)
     if any(stage["kind"] == "scatter" for stage in stages):
         max_outside = 0.35  # each average has its own range, from only four records
-    sensor = {"rate_hz": 10_000, "full_scale": 1, "adc_bits": adc_bits, "min_span": 0.01}
-    recipe = Recipe.model_validate(
+    return designed_bundle(recipe_of(channels, adc_bits, acquisition, stages, heads, max_outside))
+
+
+def recipe_of(channels, adc_bits, acquisition, stages, heads=HEADS, max_outside=1, **sensor):
+    sensor = {"rate_hz": 10_000, "full_scale": 1, "adc_bits": adc_bits, "min_span": 0.01} | sensor
+    return Recipe.model_validate(
         {
             "format": 1,
             "name": "toy",
@@ -105,6 +109,9 @@ def bundle_of(front_end, heads=HEADS):
             "network": {"source": "none:None"},
         }
     )
+
+
+def designed_bundle(recipe):
     random, first = np.random.default_rng(0), recipe.acquisition.design(recipe.sensor)
     values = np.stack([sound_stream(recipe, random).first_record(first).values for _ in range(4)])
     designed = []

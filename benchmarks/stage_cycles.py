@@ -1,0 +1,69 @@
+"""Modelled Cortex-M4 cycles of each front-end stage, as docs/frontend.md gives them. Exits with 1 if one is too slow.
+
+Run it from the checkout: python -m benchmarks.stage_cycles [WORD...], for the cases whose names have one of the words.
+"""
+
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from drivewatch.codegen.compiler import Options
+from drivewatch.codegen.cores import CORES
+from drivewatch.hil.board import qemu_board
+from drivewatch.hil.build import build_firmware
+from drivewatch.hil.cycles import monitor_cycles
+from drivewatch.hil.toolchain import find_toolchain
+from drivewatch.host.checks import monitor_stimulus
+from drivewatch.host.library import compile_monitor
+from tests.firmware.chains import streams
+from tests.firmware.monitors import designed_bundle, morlet, recipe_of, scatter, window
+
+RMS = {"kind": "rms"}
+# The channels, the samples at 10 kHz, the most cycles for one of them, and the stages. The first is measured.
+CASES = {
+    "decimate by 8": (1, 2048, 60, [{"kind": "decimate", "factor": 8}, RMS]),
+    "decimate by 8, three channels": (3, 2048, 250, [{"kind": "decimate", "factor": 8}, RMS]),
+    "envelope of 2 to 3 kHz": (1, 2048, 100, [{"kind": "envelope", "low_hz": 2000, "high_hz": 3000}, RMS]),
+    "clarke": (3, 2048, 30, [{"kind": "clarke"}, RMS]),
+    "park, by a channel": (4, 2048, 60, [{"kind": "park", "angle": "c3"}, RMS]),
+    "park, by a found fundamental": (3, 2048, 250, [{"kind": "park", "fundamental_hz": [50, 150]}, RMS]),
+    "fortescue": (3, 2048, 100, [{"kind": "fortescue", "drop_bits": 1}, RMS]),
+    "spectrum, 256 samples": (1, 256, 200, [{"kind": "spectrum"}]),
+    "spectrum": (1, 2048, 150, [{"kind": "spectrum"}]),
+    "spectrum, 16,384 samples": (1, 16384, 150, [{"kind": "spectrum"}]),
+    "spectrum, frames of 512": (1, 2048, 250, [{"kind": "spectrum", "frame": 512}]),
+    "sequence, fixed": (3, 2048, 150, [{"kind": "sequence", "fundamental_hz": 100}]),
+    "sequence, found": (3, 2048, 250, [{"kind": "sequence", "fundamental_hz": [50, 150]}]),
+    "rms": (1, 2048, 6, [RMS]),
+    "rms, with crest and kurtosis": (1, 2048, 25, [RMS | {"gives": ["rms", "crest", "kurtosis"]}]),
+    "morlet, 32 lines of 32 bands": (1, 2048, 250, [morlet(32, 32, 100, 4000)]),
+    "scatter": (1, 2048, 1000, [scatter("dd8")]),
+}
+
+
+def measure(name):
+    """Prints the figures, and returns whether the target is met."""
+    channels, samples, most, stages = CASES[name]
+    recipe, core = recipe_of(channels, 12, window(samples), stages), CORES["cortex-m4"]
+    bundle, stream = designed_bundle(recipe), next(streams(recipe, np.random.default_rng(0))).cut(0, samples)
+    library = compile_monitor(bundle, Options("toy"))
+    with tempfile.TemporaryDirectory() as scratch:
+        image = build_firmware(Path(scratch), library.subject, qemu_board(core), find_toolchain(core))
+        steps = monitor_cycles(image, monitor_stimulus(bundle.monitor, stream, None), thorough=True).steps
+    own = {each for each, owner in library.plan.owners.items() if owner == recipe.stages[0].kind}
+    steps = [step for step in steps if own & {function.partition(".")[0] for function in step}]
+    spent, window_bytes = sum(steps, Counter()), 2 * channels * samples
+    ram = sum(buffer.bytes for buffer in library.plan.buffers if buffer.name in own)
+    longest = max(step.total() for step in steps)
+    print(f"| {name} | {channels} | {spent.total() / samples:.0f} | {longest:,} | {window_bytes:,} + {ram:,} |")
+    return spent.total() <= most * samples
+
+
+if __name__ == "__main__":
+    print("| Case | Channels | Cycles a sample | Longest step | Bytes: the window + the stage's |")
+    chosen = [name for name in CASES if any(word in name for word in sys.argv[1:] or [""])]
+    missed = [name for name in chosen if not measure(name)]
+    sys.exit(f"Over their targets: {'; '.join(missed)}" if missed else 0)

@@ -1,0 +1,89 @@
+"""The stationary axes of a three-phase quantity, which clarke, park and sequence start from. The twin of dw_axes.h."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivewatch.host.frontend import fortescue
+from drivewatch.host.frontend.fixed import Longs, saturate16
+from drivewatch.host.frontend.stage import WAVEFORM_BITS, Integers, Signal, Stage, StageSettings
+
+ZERO, STATIONARY, ROTATING = "zero", ("alpha", "beta"), ("d", "q")
+_THIRD, _SINE = round(2**15 / 3), round(2**15 / 3**0.5)
+_OF_THREE = [[_THIRD] * 3, [2 * _THIRD, -_THIRD, -_THIRD], [0, _SINE, -_SINE]]
+_OF_TWO = [[0, 0, 0], [1 << 15, 0, 0], [_SINE, 2 * _SINE, 0]]
+
+
+@dataclass(frozen=True)
+class OnAxes(Stage):
+    sources: NDArray[np.uint16]
+    """The three channels that are read. Where two are enough, the last has no weight."""
+    matrix: NDArray[np.int32]
+    """[zero, alpha or beta; source], in Q15."""
+    bits: int
+    """Of the input. The axes have WAVEFORM_BITS."""
+
+    def axes(self, values: Integers) -> Longs:
+        """[records, time, 3]."""
+        return self.project(values[..., self.sources])
+
+    def project(self, sources: Integers) -> Longs:
+        return saturate16(sources.astype(np.int64) @ self.matrix.T + (1 << self.bits - 1) >> self.bits).astype(np.int64)
+
+    def rescaled(self, values: Integers) -> Longs:
+        """Other channels, at the scale of the axes."""
+        return saturate16(values.astype(np.int64) << WAVEFORM_BITS >> self.bits).astype(np.int64)
+
+
+class AxesSettings(StageSettings):
+    phases: Annotated[list[str], Field(min_length=2, max_length=3)] | None = None
+    """Three channels, or two whose sum is minus the third. By default clarke's pair, or else the first channels."""
+
+    def _phases(self, signal: Signal, but: str | None = None) -> Sequence[str]:
+        signal.require_waveform()
+        if self.phases:
+            if len({signal.channel(name) for name in self.phases}) < len(self.phases) or but in self.phases:
+                raise ValueError("names a channel twice")
+            if signal.complex_pair and set(self.phases) & set(signal.channels[-2:]):
+                raise ValueError(f"{' and '.join(signal.channels[-2:])} are not phases; leave out `phases`")
+            return self.phases
+        if signal.complex_pair and signal.channels[-2:] == ROTATING:
+            raise ValueError("takes phases or stationary axes, but is given park's d and q; move it earlier")
+        if signal.complex_pair:
+            return signal.channels[-2:]
+        if len(names := [name for name in signal.channels if name != but]) < 2:
+            raise ValueError(f"needs two or three phases, but is given only {', '.join(signal.channels)}")
+        return names[:3]
+
+    def _axes(self, signal: Signal, *, zero: bool, but: str | None = None) -> dict[str, Any]:
+        """The fields of `OnAxes`. Without `zero` that axis has no weights, and so costs nothing."""
+        sources = [signal.channel(name) for name in self._phases(signal, but)]
+        matrix = np.array(_OF_THREE if len(sources) == 3 else _OF_TWO, np.int32)
+        if signal.complex_pair and not self.phases:
+            # Fortescue's pair is half of clarke's.
+            weight = 1 << 14 if signal.channels == fortescue.CHANNELS else 1 << 15
+            matrix = np.array([[0, 0, weight], [1 << 15, 0, 0], [0, 1 << 15, 0]], np.int32)
+            sources += [sources[0] - 1] if signal.channels[-3:-2] == (ZERO,) else []
+        if zero and len(sources) < 3:
+            raise ValueError("has no zero sequence to give: that needs three phases, or clarke with zero = true")
+        matrix[0] *= zero
+        return {"sources": np.array([*sources, sources[0]][:3], np.uint16), "matrix": matrix, "bits": signal.bits}
+
+    def _others(self, signal: Signal, but: str | None = None) -> list[str]:
+        return [name for name in signal.channels if name not in (*self._phases(signal, but), but)]
+
+
+def with_axes(signal: Signal, others: Sequence[str], axes: Sequence[str], **changes: Any) -> Signal:
+    """The waveform of some channels that are passed on, and then of new axes."""
+    if taken := set(others) & set(axes):
+        raise ValueError(f"gives a channel named {taken.pop()}, and there is one already; rename that")
+    channels = (*others, *axes)
+    return signal.derived(shape=(signal.shape[0], len(channels)), channels=channels, complex_pair=True, **changes)
+
+
+def indices(signal: Signal, names: Sequence[str]) -> NDArray[np.uint16]:
+    return np.array([signal.channel(name) for name in names], np.uint16)

@@ -1,0 +1,41 @@
+"""Clarke's transform, which keeps amplitudes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.host.frontend.axes import STATIONARY, ZERO, AxesSettings, OnAxes, indices, with_axes
+from drivewatch.host.frontend.stage import Flags, Integers, Signal, none_of
+
+
+@dataclass(frozen=True)
+class Clarke(OnAxes):
+    """Gives the other channels, then any zero sequence, then alpha and beta."""
+
+    kind: ClassVar[str] = "clarke"
+    others: NDArray[np.uint16]
+    zero: bool
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        parts = self.rescaled(values[..., self.others]), self.axes(values)[..., 1 - self.zero :]
+        return np.concatenate(parts, axis=2).astype(np.int16), none_of(values)
+
+
+class ClarkeSettings(AxesSettings):
+    kind: Literal["clarke"]
+    zero: bool = False
+    """Also give the mean of the phases."""
+
+    def output(self, signal: Signal) -> Signal:
+        self._axes(signal, zero=self.zero)
+        if signal.complex_pair and not self.phases:
+            raise ValueError(f"takes phases, but is given {' and '.join(signal.channels[-2:])}")
+        return with_axes(signal, self._others(signal), [ZERO] * self.zero + [*STATIONARY], full_scale=signal.full_scale)
+
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Clarke:
+        return Clarke(
+            **self._axes(signal, zero=self.zero), others=indices(signal, self._others(signal)), zero=self.zero
+        )

@@ -1,0 +1,37 @@
+"""A lower rate, behind a filter that stops all that would alias."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from drivewatch.host.frontend.fir import Fir, FirSettings, lowpass
+from drivewatch.host.frontend.fixed import saturate16
+from drivewatch.host.frontend.stage import Flags, Integers, Signal, none_of
+
+
+@dataclass(frozen=True)
+class Decimate(Fir):
+    kind: ClassVar[str] = "decimate"
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        return saturate16(self.sums(values)[..., 0] + (1 << self.shift - 1) >> self.shift), none_of(values)
+
+
+class DecimateSettings(FirSettings):
+    kind: Literal["decimate"]
+    factor: Annotated[int, Field(ge=2, le=256)]
+    passband: Annotated[float, Field(ge=0.05, le=0.48)] = 0.3
+    """The share of the new rate up to which the gain is flat. The stop band starts at 0.5."""
+
+    def output(self, signal: Signal) -> Signal:
+        signal.require_waveform()
+        rate_hz = signal.rate_hz / self.factor
+        return self._filtered(
+            signal, self.factor, (0.5 - self.passband) * rate_hz, band_hz=signal.narrowed(rate_hz / 2)
+        )
+
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Decimate:
+        width = (0.5 - self.passband) * (signal.rate_hz / self.factor) / signal.rate_hz
+        return Decimate(**self._constants(signal, self.factor, lowpass(0.5 / self.factor - width / 2, width)[None]))

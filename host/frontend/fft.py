@@ -1,0 +1,81 @@
+"""A windowed real FFT in 32-bit integers. The twin of dw_fft.h.
+
+A frame is padded with zeros to `size`, and its pairs of samples are the points of a complex radix-4 transform. Each
+pass divides by its radix, so nothing overflows, and rounding stays some 80 dB below a count of the input.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.host.frontend.fixed import Longs, weighted_mean, whole, window
+from drivewatch.host.frontend.stage import Integers
+
+__all__ = ["GAIN", "MAX_FRAME", "MIN_FRAME", "power", "sines", "size_of", "window"]
+
+MIN_FRAME, MAX_FRAME = 8, 16384
+GAIN = 1 << 14
+"""A bin is this many times the windowed frame's DFT over `size`."""
+_BATCH_VALUES = 1 << 15
+"""Few enough to stay in the cache."""
+Complex = tuple[Longs, Longs]
+
+
+def size_of(frame: int) -> int:
+    return max(1 << (frame - 1).bit_length(), 16)
+
+
+def sines(frame: int) -> NDArray[np.int32]:
+    """A quarter wave with both its ends, in Q30."""
+    return np.rint(2**30 * np.sin(np.linspace(0, np.pi / 2, size_of(frame) // 4 + 1))).astype(np.int32)
+
+
+def power(frames: Integers, half_window: NDArray[np.int16], quarter: NDArray[np.int32]) -> Longs:
+    """The squared size of bins 0 to `size / 2 - 1`, for int16 frames along the last axis. Their sum is below 2^60."""
+    rows, size = frames.reshape(-1, frames.shape[-1]), 4 * (len(quarter) - 1)
+    weights, half = whole(half_window, rows.shape[1]), np.concatenate([quarter[:-1], quarter[:0:-1]], dtype=np.int64)
+    sine = np.concatenate([half, -half])[:, None]
+    turns, powers = (np.roll(sine, -size // 4), sine), np.empty((len(rows), size // 2), np.int64)
+    for start in range(0, len(rows), step := max(_BATCH_VALUES // size, 8)):
+        batch = rows[start : start + step].astype(np.int64)
+        padded = np.pad(((batch - weighted_mean(batch, weights)) * weights >> 1).T, ((0, size - len(weights)), (0, 0)))
+        real, imaginary = _split(_transform(padded, turns), turns)
+        powers[start : start + step] = (real * real + imaginary * imaginary).T
+    return powers.reshape(*frames.shape[:-1], size // 2)
+
+
+def _transform(samples: Longs, turns: Complex) -> Complex:
+    """Decimation in time, along the first axis."""
+    points, order = len(samples) // 2, np.zeros(1, int)
+    while len(order) < points:
+        order = np.concatenate([2 * order, 2 * order + 1])
+    parts, span = np.stack([samples[2 * order], samples[2 * order + 1]]), 1
+    if points.bit_length() % 2 == 0:
+        even, odd, span = parts[:, ::2] >> 1, parts[:, 1::2] >> 1, 2
+        parts[:, ::2], parts[:, 1::2] = even + odd, even - odd
+    while span < points:
+        legs = parts.reshape(2, -1, 4, span, parts.shape[-1])
+        angles = np.arange(span) * (points // (2 * span))
+        (ar, ai), (br, bi), (cr, ci), (dr, di) = (
+            legs[:, :, 0] >> 2,
+            *(_turned(*legs[:, :, leg], turns, order * angles) for leg, order in ((1, 2), (2, 1), (3, 3))),
+        )
+        ar, ai, br, bi, cr, ci, dr, di = ar + br, ai + bi, ar - br, ai - bi, cr + dr, ci + di, cr - dr, ci - di
+        for leg, values in enumerate([(ar + cr, ai + ci), (br + di, bi - dr), (ar - cr, ai - ci), (br - di, bi + dr)]):
+            legs[0, :, leg], legs[1, :, leg] = values
+        span *= 4
+    return parts[0], parts[1]
+
+
+def _turned(real: Longs, imaginary: Longs, turns: Complex, angles: Integers) -> Complex:
+    """A quarter of the value, turned clockwise."""
+    cosine, sine = turns[0][angles], turns[1][angles]
+    return (real * cosine >> 32) + (imaginary * sine >> 32), (imaginary * cosine >> 32) - (real * sine >> 32)
+
+
+def _split(points: Complex, turns: Complex) -> Complex:
+    """Joins the spectra of the even and the odd samples, which are the symmetric and the antisymmetric part."""
+    bins = np.arange(len(points[0]))
+    real, imaginary = (part >> 1 for part in points)
+    mirror_real, mirror_imaginary = real[-bins], imaginary[-bins]
+    odd_real, odd_imaginary = _turned(imaginary + mirror_imaginary, mirror_real - real, turns, bins)
+    return (real + mirror_real >> 1) + 2 * odd_real, (imaginary - mirror_imaginary >> 1) + 2 * odd_imaginary

@@ -1,0 +1,77 @@
+"""A filter that is worked out only at every so many samples, for decimate and envelope. The twin of dw_fir.h."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivewatch.host.frontend.fixed import Longs
+from drivewatch.host.frontend.stage import WAVEFORM_BITS, Integers, Reals, Signal, Stage, StageSettings
+
+STOP_DB = 75
+"""The aim of the design. At least 70 dB is reached."""
+TAP_GROUP = 8
+LEAST_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Fir(Stage):
+    """No output rests on a sample outside the record, so there are no transients at its ends."""
+
+    taps: NDArray[np.int16]
+    """[filter, tap]."""
+    factor: int
+    start: int
+    """The first sample under the filter for the first output."""
+    shift: int
+
+    def sums(self, values: Integers) -> Longs:
+        """[records, time, channels, filters]. They are integers below 2^53, so float64 is exact."""
+        samples = np.ascontiguousarray(values[:, self.start :].swapaxes(1, 2), np.float64)
+        under = sliding_window_view(samples, self.taps.shape[1], axis=2)[:, :, :: self.factor]
+        return np.asarray(np.einsum("rctk,fk->rtcf", under, self.taps.astype(np.float64)), np.int64)
+
+
+class FirSettings(StageSettings):
+    length: int | None = Field(None, ge=LEAST_SAMPLES)
+    """Keep only this many samples, the newest."""
+
+    def _filtered(self, signal: Signal, factor: int, width_hz: float, **changes: Any) -> Signal:
+        (samples, channels), taps = signal.shape, tap_count(width_hz / signal.rate_hz)
+        if (needed := taps + factor * ((self.length or LEAST_SAMPLES) - 1)) > samples:
+            raise ValueError(
+                f"needs {needed} samples to give {self.length or LEAST_SAMPLES} through its {taps} taps, "
+                f"but is given {samples}; lengthen the record"
+            )
+        length = self.length or (samples - taps) // factor + 1
+        return signal.derived(shape=(length, channels), rate_hz=signal.rate_hz / factor, **changes)
+
+    def _constants(self, signal: Signal, factor: int, filters: Reals) -> dict[str, Any]:
+        """The fields of `Fir`."""
+        tap_bits = math.floor(math.log2(32766 / np.abs(filters).max()))
+        taps = np.array([_rounded(row * 2**tap_bits) for row in filters], np.int16)
+        start = signal.shape[0] - taps.shape[1] - factor * (self.output(signal).shape[0] - 1)
+        return {"taps": taps, "factor": factor, "start": start, "shift": tap_bits + signal.bits - WAVEFORM_BITS}
+
+
+def _rounded(taps: Reals) -> Reals:
+    """Those with the largest fractions go up, as many as keep the sum, which is the gain for an offset."""
+    whole = np.floor(taps)
+    whole[np.argsort(whole - taps, kind="stable")[: round(taps.sum() - whole.sum())]] += 1
+    return whole
+
+
+def tap_count(width: float) -> int:
+    """By Kaiser's rule, for a transition `width` cycles a sample wide."""
+    return TAP_GROUP * math.ceil(((STOP_DB - 7.95) / (14.36 * width) + 1) / TAP_GROUP)
+
+
+def lowpass(cutoff: float, width: float) -> Reals:
+    """Its gain is a half at `cutoff`, the middle of the transition. Both are in cycles a sample."""
+    time = np.arange(taps := tap_count(width)) - (taps - 1) / 2
+    shape = np.sinc(2 * cutoff * time) * np.kaiser(taps, 0.1102 * (STOP_DB - 8.7))
+    return np.asarray(shape / shape.sum())

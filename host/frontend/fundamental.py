@@ -1,0 +1,96 @@
+"""The frequency and the sequence phasors of a three-phase fundamental. The twin of dw_fundamental.h."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PositiveFloat
+
+from drivewatch.host.frontend.angle import TURN, angle_of, signed, unit
+from drivewatch.host.frontend.axes import OnAxes
+from drivewatch.host.frontend.fixed import Longs, quotient, saturate16, weighted_mean, whole, window
+from drivewatch.host.frontend.stage import Integers, Reasons, Signal
+from drivewatch.host.status import Reason
+
+Frequency = PositiveFloat | tuple[PositiveFloat, PositiveFloat]
+"""Fixed, or the range in which it is found."""
+PHASOR_BITS = 8
+"""Those of a phasor that are fractions of a count of the axes."""
+MAX_PRODUCTS = 2048
+MIN_CYCLES = 2
+RANGE_MARGIN = 0.05
+"""So that a drive at the very end of the range is not refused every other time."""
+
+
+class Phasors(NamedTuple):
+    """The real part first, and then an axis of frames. Angles are those at the frame's first sample."""
+
+    zero: Longs
+    positive: Longs
+    negative: Longs
+    steps: Longs
+    """The fundamental's angle from one sample to the next."""
+    reasons: Reasons
+
+
+@dataclass(frozen=True)
+class Fundamental:
+    axes: OnAxes
+    search: NDArray[np.uint32]
+    """The lowest and the highest step, which are equal if it is fixed; then the stride, and the lags."""
+    window: NDArray[np.int16]
+
+    def of(self, frames: Integers) -> Phasors:
+        """For [frames, time, channels]."""
+        (lowest, highest, stride, *lags), weights = self.search.tolist(), whole(self.window, frames.shape[1])
+        means = weighted_mean(frames[..., self.axes.sources].swapaxes(1, 2), weights).swapaxes(1, 2)
+        axes = np.moveaxis(saturate16(self.axes.axes(frames) - self.axes.project(means)), 2, 0).astype(np.int64)
+        steps = _find(axes[1], axes[2], stride, lags) if lags else np.full(len(frames), lowest)
+        cosine, sine = (weights * each + 0x4000 >> 15 for each in unit(steps[:, None] * np.arange(len(weights))))
+        total = int(weights.sum())
+        (zero_cos, alpha_cos, beta_cos), (zero_sin, alpha_sin, beta_sin) = (
+            quotient(np.einsum("aft,ft->af", axes, carrier) << PHASOR_BITS, total) for carrier in (cosine, sine)
+        )
+        positive = np.array([alpha_cos + beta_sin, beta_cos - alpha_sin])
+        negative = np.array([alpha_cos - beta_sin, -beta_cos - alpha_sin])
+        forward, backward = (positive**2).sum(axis=0), (negative**2).sum(axis=0)
+        power = (axes[1] ** 2 + axes[2] ** 2) @ weights // total << 2 * PHASOR_BITS
+        absent = (steps < lowest) | (steps > highest) | (4 * (forward + backward) <= power)
+        reasons = np.select([absent, backward > 4 * forward], [Reason.OPERATING_POINT, Reason.SWAPPED])
+        return Phasors(2 * np.array([zero_cos, -zero_sin]), positive, negative, steps, reasons.astype(np.uint8))
+
+
+def _find(alpha: Longs, beta: Longs, stride: int, lags: list[int]) -> Longs:
+    """How far the space vector turns in each lag. A longer lag refines the step, and the shorter tells its turns."""
+    steps = np.zeros(len(alpha), np.int64)
+    for lag in lags:
+        now = np.arange(0, alpha.shape[1] - lag, stride)[:MAX_PRODUCTS]
+        x, y, later_x, later_y = alpha[:, now], beta[:, now], alpha[:, now + lag], beta[:, now + lag]
+        turned = angle_of((later_x * x + later_y * y).sum(axis=1), (later_y * x - later_x * y).sum(axis=1))
+        steps += quotient(signed(turned - steps * lag), lag)
+    return np.abs(signed(steps))
+
+
+def design_fundamental(fundamental_hz: Frequency, signal: Signal, frame: int) -> dict[str, Any]:
+    """The constants of a `Fundamental`, for frames of `frame` samples. Raises ValueError if they cannot hold it."""
+    low_hz, high_hz = fundamental_hz if isinstance(fundamental_hz, tuple) else (fundamental_hz, fundamental_hz)
+    if low_hz > high_hz:
+        raise ValueError("fundamental_hz must give the lower limit first")
+    if high_hz > 0.25 * signal.rate_hz:
+        raise ValueError(
+            f"needs 4 samples a cycle: at {signal.rate_hz:g} Hz, fundamental_hz up to {signal.rate_hz / 4:g}"
+        )
+    if frame * low_hz < MIN_CYCLES * signal.rate_hz:
+        raise ValueError(
+            f"needs {MIN_CYCLES} cycles of {low_hz:g} Hz, which are {np.ceil(MIN_CYCLES * signal.rate_hz / low_hz):g} "
+            f"samples, but has {frame} at a time"
+        )
+    margin, lags = 0.0, []
+    if low_hz < high_hz:
+        margin, lags = RANGE_MARGIN, [int(signal.rate_hz / (4 * high_hz))]
+        while lags[-1] < frame // 2:
+            lags.append(min(4 * lags[-1], frame // 2))
+    limits = (round(TURN * hz / signal.rate_hz) for hz in (low_hz * (1 - margin), high_hz * (1 + margin)))
+    stride = max(int(signal.rate_hz / (32 * high_hz)), 1)
+    return {"search": np.array([*limits, stride, *lags], np.uint32), "window": window("hann", frame)}

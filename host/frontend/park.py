@@ -1,0 +1,74 @@
+"""Park's transform, by the angle in a channel or by that of the signal's own fundamental."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivewatch.host.frontend.angle import TURN, angle_of, unit
+from drivewatch.host.frontend.axes import ROTATING, AxesSettings, OnAxes, indices, with_axes
+from drivewatch.host.frontend.fixed import saturate16
+from drivewatch.host.frontend.fundamental import Frequency, Fundamental, design_fundamental
+from drivewatch.host.frontend.stage import Checking, Integers, Reasons, Signal
+
+LEAST_COUNTS = 16
+"""In a turn of the angle."""
+
+
+@dataclass(frozen=True)
+class Park(Checking, OnAxes):
+    """Gives the other channels, then d and q."""
+
+    kind: ClassVar[str] = "park"
+    others: NDArray[np.uint16]
+    angle_channel: int
+    count_angle: int
+    """The angle of one count of that channel; 0 to follow the fundamental instead."""
+    search: NDArray[np.uint32]
+    window: NDArray[np.int16]
+
+    def run(self, values: Integers, reference: Integers | None) -> tuple[dict[str, Integers], Reasons]:
+        if self.count_angle:
+            angles = values[..., self.angle_channel].astype(np.int64) * self.count_angle
+            reasons = np.zeros(len(values), np.uint8)
+        else:
+            found = Fundamental(self, self.search, self.window).of(values)
+            angles = angle_of(*found.positive)[:, None] + found.steps[:, None] * np.arange(values.shape[1])
+            reasons = found.reasons
+        (cosine, sine), (_, alpha, beta) = unit(angles), np.moveaxis(self.axes(values), 2, 0)
+        turned = np.stack([alpha * cosine + beta * sine, beta * cosine - alpha * sine], axis=2) + 0x4000 >> 15
+        return {self.kind: saturate16(np.dstack([self.rescaled(values[..., self.others]), turned]))}, reasons
+
+
+class ParkSettings(AxesSettings):
+    kind: Literal["park"]
+    fundamental_hz: Frequency | None = None
+    """The d axis then lies on the positive sequence."""
+    angle: str | None = None
+    """The channel that holds the d axis's angle from the first phase. It is not passed on."""
+    turn: float = 2 * math.pi
+    """How much that channel rises in one electrical turn, in the captures' unit."""
+
+    def output(self, signal: Signal) -> Signal:
+        self.design(signal, [])
+        return with_axes(signal, self._others(signal, self.angle), ROTATING, demodulated=True)
+
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Park:
+        axes = self._axes(signal, zero=False, but=self.angle)
+        others = indices(signal, self._others(signal, self.angle))
+        if self.fundamental_hz and self.angle is None:
+            search = design_fundamental(self.fundamental_hz, signal, signal.shape[0])
+            return Park(**axes, others=others, angle_channel=0, count_angle=0, **search)
+        if self.fundamental_hz or self.angle is None:
+            raise ValueError("needs either `angle`, a channel's name, or `fundamental_hz`")
+        if (channel := signal.channel(self.angle)) in axes["sources"]:
+            raise ValueError(f"{self.angle} cannot be both the angle and an axis")
+        if not signal.full_scale:
+            raise ValueError("cannot read an angle that was filtered or averaged; put it right after window or clarke")
+        if not LEAST_COUNTS <= abs(counts := self.turn * 2 ** (signal.bits - 1) / signal.full_scale) <= 1 << 20:
+            raise ValueError(f"a turn of {self.turn:g} is {counts:g} counts of {self.angle}; check turn and full_scale")
+        unused = {"search": np.empty(0, np.uint32), "window": np.empty(0, np.int16)}
+        return Park(**axes, others=others, angle_channel=channel, count_angle=round(TURN / counts) % TURN, **unused)

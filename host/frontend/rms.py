@@ -1,0 +1,63 @@
+"""The RMS of each channel, and its kin."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivewatch.host.frontend.fixed import bit_length, quotient, root, stretches
+from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings, none_of
+
+LEVEL_BITS, RATIO_BITS = 8, 12
+"""Those that are fractions: of a count, and of 1 in the crest factor and the kurtosis."""
+SWING_BITS = 12
+"""So that the fourth powers of a longest record sum to less than 2^63."""
+LEAST_SAMPLES = 4
+Measure = Literal["rms", "mean", "deviation", "peak", "span", "crest", "kurtosis"]
+MEASURES = get_args(Measure)
+
+
+@dataclass(frozen=True)
+class Rms(Stage):
+    """Gives [lines, 1, values]: all measures of the first channel, then those of the next."""
+
+    kind: ClassVar[str] = "rms"
+    lines: int
+    measures: NDArray[np.uint8]
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        samples = np.ascontiguousarray(stretches(values, self.lines), np.int64)
+        count, total, squares = samples.shape[3], samples.sum(axis=3), (samples * samples).sum(axis=3)
+        lowest, highest = samples.min(axis=3) << LEVEL_BITS, samples.max(axis=3) << LEVEL_BITS
+        mean = quotient(total << LEVEL_BITS, count)
+        deviation = (root(count * squares - total * total) << LEVEL_BITS) // count
+        reach = np.maximum(highest - mean, mean - lowest)
+        rms, crest = root((squares << 2 * LEVEL_BITS) // count), (reach << RATIO_BITS) // np.maximum(deviation, 1)
+        measures = [rms, mean, deviation, np.maximum(highest, -lowest), highest - lowest, crest]
+        if len(measures) in self.measures:
+            shift = np.maximum(bit_length(reach) - SWING_BITS, 0)
+            powers = ((samples << LEVEL_BITS) - mean[..., None] >> shift[..., None]) ** 2
+            second = np.maximum(powers.sum(axis=3), 1)
+            measures.append(((powers * powers).sum(axis=3) // second * count << RATIO_BITS) // second)
+        lines = np.stack(measures, axis=3)[..., self.measures].astype(np.int32)
+        return lines.reshape(len(values), self.lines, 1, values.shape[2] * len(self.measures)), none_of(values)
+
+
+class RmsSettings(StageSettings):
+    kind: Literal["rms"]
+    lines: Annotated[int, Field(ge=1, le=1024)] = 1
+    gives: Annotated[tuple[Measure, ...], Field(min_length=1, max_length=len(MEASURES))] = ("rms",)
+
+    def output(self, signal: Signal) -> Signal:
+        signal.require_waveform()
+        samples, channels = signal.shape
+        if samples < LEAST_SAMPLES * self.lines:
+            raise ValueError(f"needs {LEAST_SAMPLES} samples a line, but is given {samples} for {self.lines}")
+        shape = self.lines, 1, channels * len(self.gives)
+        return signal.lines(shape, samples // self.lines, signed_lines="mean" in self.gives)
+
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Rms:
+        return Rms(self.lines, np.array([MEASURES.index(name) for name in self.gives], np.uint8))

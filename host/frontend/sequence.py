@@ -1,0 +1,84 @@
+"""Symmetrical components of the fundamental, referred to the positive sequence so that a window needs no trigger."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivewatch.host.frontend.axes import AxesSettings, OnAxes
+from drivewatch.host.frontend.fixed import Longs, quotient, root
+from drivewatch.host.frontend.fundamental import Frequency, Fundamental, design_fundamental
+from drivewatch.host.frontend.stage import Checking, Integers, Reasons, Signal
+
+RATIO_BITS = 20
+LIMIT = 1 << 28
+Quantity = Literal["positive", "frequency", "negative", "negative_size", "zero", "zero_size"]
+_PLACES = {
+    "positive": [0],
+    "frequency": [1],
+    "negative": [2, 3],
+    "negative_size": [4],
+    "zero": [5, 6],
+    "zero_size": [7],
+}
+
+
+@dataclass(frozen=True)
+class Sequence(Checking, OnAxes):
+    """Gives [lines, 1, values]. The first line that is refused gives the reason."""
+
+    kind: ClassVar[str] = "sequence"
+    lines: int
+    relative: bool
+    places: NDArray[np.uint8]
+    """Of the values given, among all that are worked out."""
+    search: NDArray[np.uint32]
+    window: NDArray[np.int16]
+
+    def run(self, values: Integers, reference: Integers | None) -> tuple[dict[str, Integers], Reasons]:
+        records, samples, channels = values.shape
+        frames = values[:, : samples - samples % self.lines].reshape(-1, samples // self.lines, channels)
+        found = Fundamental(self, self.search, self.window).of(frames)
+        size = np.maximum(root((found.positive**2).sum(axis=0)), 1)
+        referred = (self._referred(each, found.positive, size) for each in (found.negative, found.zero))
+        lines = np.vstack([size, found.steps >> 4, *referred])[self.places].T.astype(np.int32)
+        reasons = found.reasons.reshape(records, self.lines)
+        first = reasons[np.arange(records), (reasons != 0).argmax(axis=1)]
+        return {self.kind: lines.reshape(records, self.lines, 1, len(self.places))}, first
+
+    def _referred(self, phasor: Longs, positive: Longs, size: Longs) -> Longs:
+        """Its real part, its imaginary part and its size."""
+        (a, b), (c, d) = phasor, positive
+        parts = quotient(np.array([a * c + b * d, b * c - a * d]), size)
+        if self.relative:
+            parts = quotient(parts << RATIO_BITS, size).clip(-LIMIT, LIMIT)
+        return np.vstack([parts, root((parts**2).sum(axis=0))])
+
+
+class SequenceSettings(AxesSettings):
+    kind: Literal["sequence"]
+    fundamental_hz: Frequency
+    lines: Annotated[int, Field(ge=1, le=1024)] = 1
+    relative: bool = True
+    """The negative and the zero sequence are divided by the size of the positive one."""
+    gives: Annotated[list[Quantity], Field(min_length=1, max_length=len(_PLACES))] | None = None
+    """By default the negative sequence, the zero sequence if there is one, the positive one, and a found frequency."""
+
+    def output(self, signal: Signal) -> Signal:
+        places, frame = self.design(signal, []).places, signal.shape[0] // self.lines
+        return signal.lines((self.lines, 1, len(places)), frame, signed_lines=bool({2, 3, 5, 6} & set(places.tolist())))
+
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Sequence:
+        has_zero = len(set(self._axes(signal, zero=False)["sources"].tolist())) == 3
+        found = isinstance(self.fundamental_hz, tuple)
+        gives = self.gives or ["negative", *["zero"] * has_zero, "positive", *["frequency"] * found]
+        return Sequence(
+            **self._axes(signal, zero="zero" in gives or "zero_size" in gives),
+            lines=self.lines,
+            relative=self.relative,
+            places=np.concatenate([_PLACES[name] for name in gives]).astype(np.uint8),
+            **design_fundamental(self.fundamental_hz, signal, signal.shape[0] // self.lines),
+        )

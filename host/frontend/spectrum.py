@@ -1,0 +1,125 @@
+"""The RMS in bands of a windowed FFT, as one line or as several over time."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from drivewatch.host.frontend import fft
+from drivewatch.host.frontend.fixed import Taper, root, weighted_mean, whole, window
+from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings, none_of
+
+OUTPUT_GAIN = 4096
+"""A band that holds an RMS of 1 has this value."""
+GAIN_BITS = 24
+USUAL_BANDS = 64
+
+
+@dataclass(frozen=True)
+class Spectrum(Stage):
+    """Gives [lines, bands, channels], lowest band first."""
+
+    kind: ClassVar[str] = "spectrum"
+    lines: int
+    frames: int
+    """Averaged into one line."""
+    frame: int
+    hop: int
+    """From the start of one frame to that of the next."""
+    shift: int
+    """Of each frame's power, so that the sum over a line's frames fits."""
+    gain: int
+    offset: bool
+    """A first band is added, with the size of the mean."""
+    edges: NDArray[np.uint16]
+    """Each band's first bin, and then the bin after the last band."""
+    window: NDArray[np.int16]
+    sines: NDArray[np.int32]
+
+    def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
+        frames = sliding_window_view(values, self.frame, axis=1)[:, self.hop * np.arange(self.lines * self.frames)]
+        bins = fft.power(frames, self.window, self.sines)[..., : self.edges[-1]]
+        bands = np.add.reduceat(bins, self.edges[:-1], axis=-1) >> self.shift
+        levels = root(self._by_line(bands)) * self.gain >> GAIN_BITS
+        if self.offset:
+            sizes = abs(weighted_mean(frames, whole(self.window, self.frame))) * OUTPUT_GAIN // self.frames
+            levels = np.concatenate([self._by_line(sizes), levels], axis=3)
+        return levels.astype(np.int32).swapaxes(2, 3), none_of(values)
+
+    def _by_line(self, frames: Integers) -> Integers:
+        return np.asarray(frames.reshape(len(frames), self.lines, self.frames, *frames.shape[2:]).sum(axis=2))
+
+
+class SpectrumSettings(StageSettings):
+    kind: Literal["spectrum"]
+    bands: Annotated[int, Field(ge=1, le=4096)] | None = None
+    """64, or as many as there are bins if that is fewer."""
+    low_hz: NonNegativeFloat | None = None
+    high_hz: PositiveFloat | None = None
+    spacing: Literal["linear", "log"] = "linear"
+    lines: Annotated[int, Field(ge=1, le=1024)] = 1
+    frame: Annotated[int, Field(ge=fft.MIN_FRAME, le=fft.MAX_FRAME)] | None = None
+    """The samples in one transform: by default, a line's share of the record."""
+    window: Taper = "hann"
+    offset: bool = False
+
+    def output(self, signal: Signal) -> Signal:
+        signal.require_waveform()
+        (samples, channels), (_, frames, hop) = signal.shape, self._framing(signal)
+        shape, band_hz = (self.lines, len(self._edges(signal)) - 1 + self.offset, channels), signal.band_hz
+        if self.high_hz:
+            band_hz = signal.narrowed(self.high_hz)
+        return signal.lines(shape, frames * hop if self.lines > 1 else samples, band_hz=band_hz)
+
+    def design(self, signal: Signal, examples: Iterable[Integers]) -> Spectrum:
+        frame, frames, hop = self._framing(signal)
+        half, shift = window(self.window, frame), max((frames - 1).bit_length() - 2, 0)
+        # By Parseval, one side of the spectrum of a signal whose RMS is 1 has this much power in a line.
+        unit = fft.GAIN**2 * np.sum((whole(half, frame) / 32768) ** 2) / (2 * fft.size_of(frame)) * frames / 2**shift
+        gain = round(OUTPUT_GAIN * 2**GAIN_BITS / math.sqrt(unit))
+        tables = self._edges(signal), half, fft.sines(frame)
+        return Spectrum(self.lines, frames, frame, hop, shift, gain, self.offset, *tables)
+
+    def edges_hz(self, signal: Signal) -> NDArray[np.float64]:
+        """Where the bands begin and end."""
+        return (self._edges(signal) - 0.5) * self._bin_hz(signal)
+
+    def _framing(self, signal: Signal) -> tuple[int, int, int]:
+        """The frame, the frames in a line, and the hop. Frames are spread evenly, and overlap by about a half."""
+        samples = signal.shape[0]
+        frame = self.frame or min(samples // self.lines, fft.MAX_FRAME)
+        if frame < fft.MIN_FRAME:
+            raise ValueError(f"a line has {frame} samples, but needs {fft.MIN_FRAME}; lower lines, or set frame")
+        if frame + self.lines - 1 > samples:
+            raise ValueError(f"needs {frame + self.lines - 1} samples for its frame and lines, but is given {samples}")
+        frames = max(round((2 * samples / frame - 1) / self.lines), 1)
+        return frame, frames, (samples - frame) // max(self.lines * frames - 1, 1)
+
+    def _bin_hz(self, signal: Signal) -> float:
+        return signal.rate_hz / fft.size_of(self._framing(signal)[0])
+
+    def _edges(self, signal: Signal) -> NDArray[np.uint16]:
+        """No band is narrower than a bin: where the spacing would make it so, the rest share what remains."""
+        bin_hz, nyquist_hz = self._bin_hz(signal), signal.rate_hz / 2
+        low_hz, high_hz = bin_hz if self.low_hz is None else self.low_hz, self.high_hz or nyquist_hz
+        if not low_hz < high_hz <= nyquist_hz:
+            raise ValueError(
+                f"low_hz ({low_hz:g}) must be below high_hz ({high_hz:g}), and that at most {nyquist_hz:g}"
+            )
+        first, end = max(round(low_hz / bin_hz), 1), min(round(high_hz / bin_hz) + 1, round(nyquist_hz / bin_hz))
+        if (bands := self.bands or min(USUAL_BANDS, max(end - first, 1))) > end - first:
+            raise ValueError(
+                f"has {max(end - first, 0)} bins of {bin_hz:g} Hz for {bands} bands; "
+                "lower bands, or lengthen the frame or the range"
+            )
+        edges = [first]
+        for left in range(bands, 0, -1):
+            at = edges[-1]
+            ideal = at + (end - at) / left if self.spacing == "linear" else at * (end / at) ** (1 / left)
+            edges.append(max(round(ideal), at + 1))
+        return np.array(edges, np.uint16)

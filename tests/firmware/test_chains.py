@@ -1,0 +1,65 @@
+"""Any chain of stages that a recipe may have gives the same bits in C as in NumPy."""
+
+import numpy as np
+import pytest
+
+from drivewatch.hil.toolchain import clang, find_toolchain
+from drivewatch.host.checks import monitor_vector
+from tests.firmware.chains import random_recipe, streams
+from tests.firmware.monitors import designed_bundle, reference_of
+from tests.firmware.programs import host_program, in_qemu, needs_cc, trace_of
+
+ON_HOST = [
+    "decimate decimate spectrum log2 log2",
+    "envelope spectrum compand compand",
+    "clarke park spectrum",
+    "clarke decimate sequence compand",
+    "fortescue sequence",
+    "sequence",
+    "park morlet log2",
+    "decimate fortescue morlet",
+    "envelope scatter log2",
+    "subtract_reference to_int16 spectrum",
+    "to_int16 park rms",
+    "subtract_ambient subtract_ambient rms compand",
+    "envelope envelope rms",
+    "decimate raster",
+]
+ON_CORES = [
+    ("decimate park envelope spectrum log2", "cortex-m4", find_toolchain),
+    ("clarke decimate sequence", "cortex-m4", clang),
+    ("envelope rms", "cortex-m4", clang),
+    ("decimate park spectrum", "cortex-m0plus", find_toolchain),
+    ("clarke sequence", "cortex-m0plus", clang),
+    ("envelope rms", "cortex-m0plus", find_toolchain),
+]
+
+
+def case(kinds, seed):
+    """A bundle and its vectors, drawn until at least one of them passes through every stage."""
+    random = np.random.default_rng(seed)
+    for _ in range(20):
+        recipe = random_recipe(random, kinds.split())
+        bundle = designed_bundle(recipe)
+        vectors = [monitor_vector(bundle.monitor, stream, reference_of(recipe)) for stream in streams(recipe, random)]
+        if any(vector.stages[len(recipe.stages)].values.size for vector in vectors):
+            return bundle, vectors
+    raise AssertionError(f"every record is refused in each chain with {kinds}")
+
+
+@needs_cc
+@pytest.mark.parametrize(("seed", "kinds"), list(enumerate(ON_HOST)))
+def test_a_random_chain_equals_numpy_under_the_sanitizers(tmp_path, seed, kinds):
+    bundle, vectors = case(kinds, seed)
+    program = host_program(tmp_path, bundle)
+    for number, vector in enumerate(vectors):
+        difference = vector.first_difference(trace_of(program, vector.stimulus, np.random.default_rng(number)))
+        assert difference is None, (number, bundle.monitor.recipe.stages)
+
+
+@pytest.mark.parametrize(("kinds", "cpu", "compiler"), ON_CORES)
+def test_a_random_chain_equals_numpy_on_the_cores(qemu, tmp_path, kinds, cpu, compiler):
+    bundle, vectors = case(kinds, 100)
+    with in_qemu(tmp_path, bundle, cpu, compiler) as device:
+        for number, vector in enumerate(vectors):
+            assert vector.first_difference(device.run(vector.stimulus)) is None, (number, bundle.monitor.recipe.stages)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from drivewatch.host.status import Reason
+from tests.host.frontend.chains import RATE_HZ, seconds, three_phases, through
+
+FOUND = {"kind": "sequence", "fundamental_hz": [50, 100]}
+NEGATIVE, ZERO = 0.004 * np.exp(2j), 0.02 * np.exp(-1j)
+
+
+def currents(hz, samples=2000, start=0, size=8000, negative=NEGATIVE, zero=ZERO):
+    """With a fifth harmonic, and offsets."""
+    angles = 2 * np.pi * hz * seconds(samples) + start
+    return size * (three_phases(angles, 1, negative, zero) + three_phases(5 * angles, 0, 0.05)) + [300, -200, 50]
+
+
+@pytest.mark.parametrize("samples", [800, 2001, 32768])
+def test_ratios_hold_at_any_start_and_any_frequency_in_the_range(samples):
+    for start, hz in enumerate(np.linspace(50, 100, 9)):
+        ((line,),), _, reason = through(currents(hz, samples, start), FOUND)
+        assert not reason
+        assert line[:4] / 2**20 == pytest.approx(
+            np.array([NEGATIVE, ZERO]).view(float), abs=3e-4 if samples < 2000 else 5e-5
+        )
+        assert (line[4] / 256, line[5] / 2**28 * RATE_HZ) == pytest.approx((8000, hz), rel=5e-4)
+
+
+def test_a_fixed_frequency_that_is_a_little_off_leaves_the_ratios_right():
+    ((line,),), *_ = through(currents(61), FOUND | {"fundamental_hz": 60, "gives": ["negative", "zero_size"]})
+    assert line / 2**20 == pytest.approx([NEGATIVE.real, NEGATIVE.imag, abs(ZERO)], abs=1e-4)
+
+
+def test_a_current_smaller_than_its_offsets_in_counts():
+    ((line,),), _, reason = through(currents(70, size=100, negative=0.1j), FOUND | {"relative": False})
+    assert not reason
+    assert line[[0, 1, 4]] / 256 == pytest.approx([0, 10, 100], abs=0.1)
+
+
+def test_an_open_phase_is_measured():
+    counts = 5000 * np.cos(2 * np.pi * 70 * seconds(2000)) * [1, -0.9, -0.1]
+    ((line,),), _, reason = through(counts, FOUND | {"fundamental_hz": 70, "gives": ["negative_size"]})
+    assert not reason
+    assert line / 2**20 == pytest.approx([1], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("before", "phases"),
+    [([], ["a", "b"]), ([{"kind": "clarke"}], None), ([{"kind": "decimate", "factor": 4}], None)],
+)
+def test_two_sensors_and_earlier_stages_give_the_same(before, phases):
+    ((line,),), *_ = through(
+        currents(77, zero=0), *before, FOUND | {"phases": phases, "gives": ["negative", "frequency"]}
+    )
+    assert line[:2] / 2**20 == pytest.approx([NEGATIVE.real, NEGATIVE.imag], abs=1e-4)
+    assert line[2] / 2**28 * RATE_HZ / (4 if before and "factor" in before[0] else 1) == pytest.approx(77, rel=1e-3)
+
+
+@pytest.mark.parametrize("before", [{"kind": "clarke", "zero": True}, {"kind": "fortescue"}])
+def test_the_zero_sequence_survives_a_transform(before):
+    ((line,),), *_ = through(currents(77), before, FOUND | {"gives": ["zero"]})
+    assert line / 2**20 == pytest.approx([ZERO.real, ZERO.imag], abs=1e-4)
+
+
+def test_each_line_finds_its_own_frequency():
+    lines, signal, _ = through(np.vstack([currents(55), currents(95)]), FOUND | {"lines": 2, "gives": ["frequency"]})
+    assert lines.ravel() / 2**28 * RATE_HZ == pytest.approx([55, 95], rel=1e-3)
+    assert signal.rate_hz == 4
+
+
+@pytest.mark.parametrize("fundamental_hz", [60, [50, 100]])
+@pytest.mark.parametrize("kind", ["sequence", "park"])
+def test_what_has_no_such_fundamental_is_refused(kind, fundamental_hz):
+    def reason(counts):
+        return through(counts, {"kind": kind, "fundamental_hz": fundamental_hz})[2]
+
+    assert reason(currents(60)) is Reason.NONE
+    assert reason(currents(60)[:, [0, 2, 1]]) is Reason.SWAPPED
+    noise = np.random.default_rng(0).normal(0, 100, (2000, 3))
+    for counts in (noise, 0 * noise, *(currents(hz) for hz in (5, 45, 110, 340, 460, 2060))):
+        assert reason(counts) is Reason.OPERATING_POINT
