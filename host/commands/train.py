@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from drivewatch.host.options import Json, Output
-from drivewatch.host.training import require_libraries
+from drivewatch.host.training import train_recipe
 
 
 def train(
@@ -15,17 +15,14 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a recipe's network, quantize it to int8, score it and write a bundle."""
-    require_libraries()
-    from drivewatch.host.resolve import find_recipe
+    from drivewatch.host.summary import summary_lines
 
-    path = find_recipe(recipe)
-    from drivewatch.host.training.pipeline import train_bundle
-
-    metrics = train_bundle(path, data, output)
+    metrics = train_recipe(recipe, output, data)
     if as_json:
-        print(json.dumps({"bundle": str(output), "accuracy": metrics["int8"]["accuracy"], **metrics}))
+        print(json.dumps(metrics))
         return
     if refused := metrics["training_records_refused"]:
         print(f"The front end refused {refused} training records, which were left out; see `evaluate --split train`")
-    scores = ", ".join(f"{name} {metrics[name]['accuracy']:.2%}" for name in ("int8", "float", "baseline"))
-    print(f"Wrote {output}\nAccuracy on {metrics['records']['test']} test records ({metrics['data']}): {scores}")
+    print(*summary_lines(metrics), f"Wrote {output}", sep="\n")
+    if metrics["report"]:
+        print(f"Its report is {metrics['report']}")

@@ -1,8 +1,23 @@
 """Recipe to bundle. The only part of drivewatch that needs torch."""
 
 from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.host.resolve import find_recipe
+
+
+def train_recipe(recipe: str, output: Path, data: Path | None = None) -> dict[str, Any]:
+    """What `train` does. Returns the bundle's metrics, with its place and its report's."""
+    require_libraries()
+    path = find_recipe(recipe)
+    from drivewatch.host.report import REPORT, is_report
+    from drivewatch.host.training.pipeline import train_bundle
+
+    metrics = train_bundle(path, data, output)
+    report = str(output / REPORT) if is_report(output / REPORT) else None
+    return {"bundle": str(output), "report": report, "accuracy": metrics["int8"]["accuracy"], **metrics}
 
 
 def require_libraries(*more: str) -> None:

@@ -19,33 +19,30 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from drivewatch.codegen.errors import CheckError, InputError
-from drivewatch.host.alarm import AlarmSettings, Bounds
+from drivewatch.host.alarm import AlarmSettings
 from drivewatch.host.frontend.to_int8 import INPUT_SCALE
 from drivewatch.host.progress import progress
 from drivewatch.host.training.checkpoints import Checkpoints
-from drivewatch.host.training.critic import Preconditioned, Whitening, generator
+from drivewatch.host.training.critic import (
+    CALIBRATION_OBAS,
+    MIN_SENSITIVITY,
+    Preconditioned,
+    TrainedCritic,
+    Whitening,
+    generator,
+)
 from drivewatch.host.training.settings import Adversarial
 
 MAX_VALUES = 1024
 """In a record. Whitening needs their whole covariance."""
 MAX_NEIGHBOURS = 4096
-MIN_SENSITIVITY = 0.1
-CALIBRATION_OBAS = 2
-"""The int8 score saturates about here, so that its steps are fine where the bounds lie."""
 HISTORY_STEPS = 20
 BETAS = (0.5, 0.9)
 
 
 @dataclass(frozen=True)
-class Contest:
-    critic: nn.Module
-    rounded: nn.Module
-    """The same, with its first layer's weights on the int8 grid."""
-    bounds: Bounds
-    calibration: Tensor
-    """Training records with offsets, which reach some way beyond the bounds."""
+class Contest(TrainedCritic):
     generated: Tensor
-    report: dict[str, object]
 
 
 def interpolated(records: Tensor, values: NDArray[np.float64]) -> Tensor:
@@ -183,7 +180,7 @@ def train_critic(
         "best_round": number,
         "history": history,
     }
-    return Contest(plain, rounded, bounds, calibration, generated, report)
+    return Contest(plain, rounded, bounds, calibration, report, generated)
 
 
 def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:

@@ -21,10 +21,13 @@ from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.training.adversarial import Contest, interpolated, train_critic
 from drivewatch.host.training.checkpoints import NO_CHECKPOINTS, Checkpoints
+from drivewatch.host.training.critic import TrainedCritic
+from drivewatch.host.training.distance import LEAST_RECORDS, Distance, solve_distance
 from drivewatch.host.training.export import CALIBRATION_RECORDS, export_int8
 from drivewatch.host.training.features import Features, extract
 from drivewatch.host.training.fit import to_float
 from drivewatch.host.training.learned import Learned, Material
+from drivewatch.host.training.settings import Adversarial
 
 RECORDS_A_VALUE = 4
 """Fewer training records than this, for each value in one, do not show how the values vary together."""
@@ -34,7 +37,10 @@ HALVINGS = 16
 def learn_anomalies(recipe: Recipe, network: nn.Module, material: Material, checkpoints: Checkpoints) -> Learned:
     settings, frontend, training = recipe.decision, material.frontend, material.training
     assert isinstance(settings, AlarmSettings)
-    won = contest(recipe, frontend, material.dataset, training, material.validation, checkpoints)
+    if isinstance(network, Distance):
+        won = _solved(recipe, network, material)
+    else:
+        won = contest(recipe, frontend, material.dataset, training, material.validation, checkpoints)
     # The ends of the score's range are rare, so half of the records are those that reach furthest.
     order = won.bounds.obas(_scores(won.critic, won.calibration)).argsort()
     chosen = np.concatenate(
@@ -61,6 +67,24 @@ def learn_anomalies(recipe: Recipe, network: nn.Module, material: Material, chec
     return Learned(monitor, tflite, won.report, rivals)
 
 
+def _solved(recipe: Recipe, network: Distance, material: Material) -> TrainedCritic:
+    assert isinstance(recipe.decision, AlarmSettings)
+    if recipe.adversarial != Adversarial():
+        raise InputError(f"{recipe.network.source} solves for its weights; leave out [adversarial]")
+    records, held_out = (to_float(part.images[part.accepted]) for part in (material.training, material.validation))
+    _require_records(recipe, len(records) // recipe.data.overlap, LEAST_RECORDS)
+    torch.manual_seed(recipe.seed)
+    return solve_distance(network, recipe.decision, records, held_out)
+
+
+def _require_records(recipe: Recipe, count: int, least: int) -> None:
+    if count < least:
+        raise InputError(
+            f"{count} healthy training records are too few; {recipe.name} needs {least}. "
+            "Add more or longer recordings, or make the records shorter"
+        )
+
+
 def contest(
     recipe: Recipe,
     frontend: Frontend,
@@ -71,8 +95,7 @@ def contest(
 ) -> Contest:
     settings, shape, to_int8 = recipe.adversarial, recipe.network_input.shape, frontend.stages[-1]
     assert isinstance(recipe.decision, AlarmSettings) and isinstance(to_int8, ToInt8)
-    if len(training.accepted) < (least := RECORDS_A_VALUE * math.prod(shape)):
-        raise InputError(f"{len(training.accepted)} healthy training records are too few; {recipe.name} needs {least}")
+    _require_records(recipe, len(training.accepted), RECORDS_A_VALUE * math.prod(shape))
     torch.manual_seed(recipe.seed)
     records, held_out = (to_float(part.images[part.accepted]) for part in (training, validation))
     if settings.interpolate:

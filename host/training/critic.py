@@ -2,14 +2,30 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.host.alarm import Bounds
 from drivewatch.host.frontend.to_int8 import INPUT_SCALE
 
 ROUNDING_VARIANCE = INPUT_SCALE**2 / 12
+MIN_SENSITIVITY = 0.1
+CALIBRATION_OBAS = 2
+"""The int8 score saturates about here, so that its steps are fine where the bounds lie."""
+
+
+@dataclass(frozen=True)
+class TrainedCritic:
+    critic: nn.Module
+    rounded: nn.Module
+    """The same, with its first layer's weights on the int8 grid."""
+    bounds: Bounds
+    calibration: Tensor
+    """Training records with offsets, which reach some way beyond the bounds."""
+    report: dict[str, object]
 
 
 class Critic(nn.Module):

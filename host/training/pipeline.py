@@ -13,6 +13,8 @@ from drivewatch.host.evaluation import evaluate_monitor
 from drivewatch.host.manifest import PARTS, Part
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe, read_recipe
+from drivewatch.host.report import write_training_report
+from drivewatch.host.sensitivity import Excerpts, sensitivity
 from drivewatch.host.training.anomalies import learn_anomalies
 from drivewatch.host.training.checkpoints import (
     NO_CHECKPOINTS,
@@ -37,14 +39,15 @@ def train_bundle(recipe_path: Path, data: Path | None, output: Path) -> dict[str
     check_output(output)
     network = create_network(recipe)
     require_exportable(recipe, network)
-    datasets, source = load_parts(recipe, data)
+    datasets, source = load_parts(recipe, data, (excerpts := Excerpts(recipe)).offer)
     require_enough(recipe, datasets, every_class=not recipe.data.named_groups)
     with checkpoints_for(output, identity(recipe, network, datasets)) as checkpoints:
         monitor, tflite, metrics = train_monitor(recipe, network, datasets, checkpoints)
-        metrics = source | metrics
+        metrics = source | metrics | {"sensitivity": sensitivity(monitor, excerpts)}
         vectors = choose_vectors(monitor, datasets["train"])
         with output_folder(output) as folder:
             write_bundle(folder, monitor, recipe_file, tflite, vectors, metrics)
+    write_training_report(output, excerpts)
     return metrics
 
 
