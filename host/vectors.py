@@ -17,6 +17,7 @@ from drivewatch.host.frontend.sliding import Sliding
 from drivewatch.host.frontend.stage import Acquisition, Integers
 from drivewatch.host.frontend.window import Window
 from drivewatch.host.monitor import Monitor, Stream
+from drivewatch.host.status import Reason
 
 CANDIDATES = 64
 MAX_VECTORS = 4
@@ -53,7 +54,19 @@ def choose_vectors(monitor: Monitor, training: Dataset | None = None) -> dict[st
         if len(by_verdict) == min(room, MAX_VECTORS, math.prod(monitor.recipe.classes)):
             break
     chosen = list(by_verdict.values()) or [by_progress[max(by_progress)]]
-    return {f"{origin}_{number}": vector for number, vector in enumerate(chosen, 1)}
+    strangers = islice(_unfamiliar(monitor, chosen[0]), 1)
+    named = {f"{origin}_{number}": vector for number, vector in enumerate(chosen, 1)}
+    return named | {"unfamiliar": vector for vector in strangers}
+
+
+def _unfamiliar(monitor: Monitor, sound: Vector) -> Iterator[Vector]:
+    """`sound` under ever more of a tone, wherever that is what the monitor refuses it for."""
+    counts = sound.stream.counts
+    for size in 2.0 ** np.arange(-8, 2) if monitor.familiar else ():
+        spoilt = counts + size * counts.std(axis=0) * np.sin(np.arange(len(counts)))[:, None]
+        stream = replace(sound.stream, counts=_stream(monitor.frontend.acquisition, spoilt).counts)
+        if monitor.run(stream, sound.reference).reason is Reason.UNFAMILIAR:
+            yield Vector(stream, sound.reference)
 
 
 def with_faults(vectors: Mapping[str, Vector], frontend: Frontend) -> dict[str, Vector]:
