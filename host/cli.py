@@ -39,7 +39,7 @@ for _module in pkgutil.iter_modules(commands.__path__):
     app.command()(getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), _module.name))
 
 
-def main() -> None:
+def main(app: typer.Typer = app) -> None:
     try:
         # Without --json, typer itself reports a faulty command line, with the usage.
         sys.exit(app(standalone_mode="--json" not in sys.argv) or 0)
