@@ -9,7 +9,7 @@ VENV := .venv
 DRIVEWATCH := $(VENV)/bin/drivewatch
 OUT := build/$(basename $(notdir $(BOARD)))
 
-.PHONY: firmware hil flash test models bench clean FORCE
+.PHONY: firmware hil flash footprint test models bench clean FORCE
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -28,6 +28,10 @@ flash: $(VENV)/.has-base
 	@$(each) show-$(MONITOR)
 	@test -f "$(OUT)/$(MONITOR)/build.json"
 	$(DRIVEWATCH) flash "$(OUT)/$(MONITOR)" $(FLASH_OPTIONS)
+
+# Every monitor by board and set of kernels. The reports stay in build/footprint, for `drivewatch compare`.
+footprint: $(VENV)/.has-base
+	$(DRIVEWATCH) footprint $(MONITORS) --jobs $(JOBS) -o build/footprint $(FOOTPRINT_OPTIONS)
 
 show-%: $(OUT)/%/build.json
 	@cat "$(OUT)/$*.txt"
