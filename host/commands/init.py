@@ -1,0 +1,67 @@
+import json
+import shlex
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.options import Json
+
+
+def init(
+    folder: Annotated[Path, Argument(help="The folder to write recipe.toml in.")],
+    data: Annotated[Path | None, Option(help="A folder of captures to make the recipe for.")] = None,
+    template: Annotated[
+        str | None, Option("--from", metavar="MONITOR", help="A shipped monitor to start from.")
+    ] = None,
+    rate: Annotated[float | None, Option(metavar="HZ", help="The rate of captures that state none.")] = None,
+    channels: Annotated[str, Option(metavar="A,B", help="The channels to use; by default all that vary.")] = "",
+    columns: Annotated[str, Option(metavar="A,B", help="A name for each column of numbers.")] = "",
+    files: Annotated[str, Option(metavar="PATTERN,..", help="The captures to use; by default all.")] = "",
+    labels: Annotated[str, Option(metavar="A,B", help="The columns of labels, in the manifest or the captures.")] = "",
+    group: Annotated[str, Option(metavar="COLUMN", help="The manifest's column of machines, runs or loads.")] = "",
+    healthy: Annotated[str, Option(metavar="CLASS", help="Learn this class alone, for an anomaly monitor.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Start a recipe, from a look at your captures or from a shipped monitor."""
+    if data and find_spec("sklearn") is None:
+        raise InputError("trying front ends on the data needs scikit-learn; run: pip install 'drivewatch[train]'")
+    from drivewatch.host.starter.start import init_recipe
+
+    lists = {"channels": channels, "columns": columns, "files": files, "labels": labels}
+    listed: dict[str, Any] = {key: [name.strip() for name in text.split(",") if name] for key, text in lists.items()}
+    report = init_recipe(folder, data=data, template=template, rate_hz=rate, group=group, healthy=healthy, **listed)
+    print(json.dumps(report) if as_json else "\n".join(_lines(report, folder)))
+
+
+def _lines(report: dict[str, Any], folder: Path) -> Iterator[str]:
+    if "captures" in report:
+        yield f"Found {report['captures']} capture(s) at {_range(report['captured_hz'])} Hz."
+        yield f"  Labels: {report['labels']}."
+        for head, classes in report["seconds"].items():
+            yield f"  {head}: " + ", ".join(f"{name} ({seconds:.5g} s)" for name, seconds in classes.items())
+        if report["fundamental_hz"]:
+            phases = "".join(f"; {', '.join(names)} are phases" for names in report["phases"])
+            yield f"  A fundamental of {_range(report['fundamental_hz'], 3)} Hz{phases}."
+        yield from (f"  Left out {name}: {reason}." for name, reason in report["left_out"].items())
+    if report.get("tried"):
+        scores = "; ".join(f"{name} {accuracy:.0%}" for name, accuracy in report["tried"].items())
+        yield f"Chose {report['front_end']}. With a plain classifier, on the validation part: {scores}."
+    yield (
+        f"{'An anomaly monitor' if report['anomaly_monitor'] else 'A classifier'} on {', '.join(report['channels'])}: "
+        f"{report['rate_hz']} Hz, full scale {report['full_scale']:g}, records of {report['record_s']:.3g} s."
+    )
+    yield from [report["split"]] if "split" in report else []
+    yield from [f"Training will stop, because of this: {report['problem']}"] if report["problem"] else []
+    here = folder if folder.is_absolute() else f"./{folder}"
+    recipe, bundle, firmware = (shlex.quote(f"{here}/{name}") for name in ("recipe.toml", "bundle", "firmware"))
+    yield f"Wrote {report['recipe']}. Next:"
+    yield f"  drivewatch train {recipe} -o {bundle}"
+    yield f"  drivewatch build {bundle} --board nucleo-g474re -o {firmware}"
+
+
+def _range(ends: list[float], digits: int = 7) -> str:
+    return " to ".join(dict.fromkeys(f"{end:.{digits}g}" for end in ends))

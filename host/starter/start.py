@@ -1,0 +1,178 @@
+"""Writes a first recipe: a copy of a shipped one, one made for a folder of captures, or the one fitted to the other."""
+
+import math
+import re
+import tomllib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.labels import read_labelled
+from drivewatch.host.recipe import Recipe, parse_recipe, read_recipe
+from drivewatch.host.resolve import find_recipe
+from drivewatch.host.split import describe_split, split_recordings
+from drivewatch.host.starter import plans, sizes
+from drivewatch.host.starter.draft import Draft, Hints, draft_from, folder_key
+from drivewatch.host.starter.toml import section, with_key, without
+
+RECIPE = "recipe.toml"
+TRAINING_WINDOWS = 2000
+"""Fewer than these are made more by overlapping them."""
+MAX_OVERLAP = 8
+
+
+def init_recipe(
+    folder: Path,
+    *,
+    data: Path | None = None,
+    template: str | None = None,
+    rate_hz: float | None = None,
+    channels: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    files: Sequence[str] = (),
+    labels: Sequence[str] = (),
+    group: str = "",
+    healthy: str = "",
+) -> dict[str, Any]:
+    """Writes `folder`/recipe.toml, and returns what `drivewatch init --json` prints. The rest are its options."""
+    path, hints = folder / RECIPE, Hints(rate_hz, *map(tuple, (channels, columns, files, labels)), group, healthy)
+    if path.exists():
+        raise InputError(f"{path} exists, and init never overwrites; name another folder")
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; name a folder for the recipe")
+    if rate_hz is not None and not 0 < rate_hz < math.inf:
+        raise InputError(f"--rate is {rate_hz:g}, but must be above 0")
+    if template:
+        text, found = _from_template(find_recipe(template), path, data, hints)
+    elif data:
+        text, found = _from_data(draft_from(data, hints), path, data, hints)
+    else:
+        raise InputError("give --data, a folder of captures, or --from, a shipped monitor to start from")
+    recipe, content = _parsed(text, path), (text.rstrip() + "\n").encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        file.write(content)
+    return {
+        "recipe": str(path),
+        "name": recipe.name,
+        "heads": recipe.heads,
+        "anomaly_monitor": recipe.finds_anomalies,
+        "channels": list(recipe.sensor.channels),
+        "rate_hz": recipe.sensor.rate_hz,
+        "full_scale": recipe.sensor.full_scale,
+        "record_s": recipe.acquisition.design(recipe.sensor).record_samples / recipe.sensor.rate_hz,
+        "stages": [stage.kind for stage in recipe.stages],
+        "problem": None,
+    } | found
+
+
+def _parsed(text: str, path: Path) -> Recipe:
+    return parse_recipe(tomllib.loads(text), path)
+
+
+def _name(path: Path) -> str:
+    return (
+        re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9]+", "-", path.resolve().parent.name.lower()))[:40].strip("-")
+        or "monitor"
+    )
+
+
+def _from_template(source: Path, path: Path, data: Path | None, hints: Hints) -> tuple[str, dict[str, Any]]:
+    """Captures that the template's own rules do not label bring their own heads, channels and [data]."""
+    shipped = read_recipe(source)
+    text = re.sub(r'(?m)^name = ".*"', f'name = "{_name(path)}"', source.read_text("utf-8-sig"), count=1)
+    if not data:
+        if hints != Hints():
+            raise InputError("the options that describe captures need --data")
+        return text, {}
+    with suppress(InputError):
+        as_it_is = with_key(text, "data", "folder", folder_key(data, path.parent))
+        if hints == Hints() and not (found := _checked(_parsed(as_it_is, path), data))["problem"]:
+            return as_it_is, found
+    draft, sensor = draft_from(data, hints), shipped.sensor
+    if draft.anomalies != shipped.finds_anomalies:
+        kinds = "a classifier, which needs two classes", "an anomaly monitor; name the healthy class with --healthy"
+        raise InputError(f"{shipped.name} is {kinds[shipped.finds_anomalies]}. Or leave out --from")
+    draft.take_sensor(sensor)
+    tables = draft.heads_text() + draft.sensor_text(sensor.adc_bits)
+    kept = re.sub(r"(?m)^ambiguous = .*\n", "", without(text, "heads", "sensor", "data"))
+    text = f"{kept.rstrip()}\n\n{tables}{draft.data_text(data, path.parent, hints.rate_hz, shipped.data.overlap)}"
+    return text, _findings(draft) | _checked(_parsed(text, path), data)
+
+
+def _checked(recipe: Recipe, data: Path) -> dict[str, Any]:
+    """The split, and why training would stop, if it would."""
+    from drivewatch.host.starter.trial import parts_of
+
+    labelled = read_labelled(recipe, data)
+    split = split_recordings(recipe, labelled)
+    try:
+        parts_of(recipe, data, split)
+    except InputError as error:
+        return {"problem": str(error)}
+    return {"split": describe_split(recipe, labelled, split)["method"], "problem": None}
+
+
+def _from_data(draft: Draft, path: Path, data: Path, hints: Hints) -> tuple[str, dict[str, Any]]:
+    from drivewatch.host.starter import trial
+
+    texts = {plan.name: text for plan, text in _candidates(draft, path, data, hints)}
+    recipes = {name: _parsed(text, path) for name, text in texts.items()}
+    name, recipe = next(iter(recipes.items()))
+    labelled = read_labelled(recipe, data)
+    split = split_recordings(recipe, labelled)
+    accuracies, problems, parts = {}, [], {}
+    # An anomaly monitor has no faults but the test's to choose by.
+    for name, recipe in list(recipes.items())[: 1 if draft.anomalies else None]:
+        try:
+            if (kind := recipe.acquisition.kind) not in parts:
+                parts[kind] = trial.parts_of(recipe, data, split)
+            if not draft.anomalies:
+                accuracies[name] = trial.validation_accuracy(recipe, *parts[kind])
+        except InputError as error:
+            problems.append(str(error))
+    name = list(accuracies)[trial.best(list(accuracies.values()))] if accuracies else next(iter(recipes))
+    found = {"front_end": name, "tried": accuracies, "split": describe_split(recipe, labelled, split)["method"]}
+    return texts[name], _findings(draft) | found | {"problem": problems[0] if problems and not accuracies else None}
+
+
+def _candidates(draft: Draft, path: Path, data: Path, hints: Hints) -> list[tuple[plans.Plan, str]]:
+    """Each with its whole recipe. They share their sensor and their split."""
+    counts = list(sizes.records_of(next(iter(draft.lengths_s.values())), draft.length / draft.rate_hz).values())
+    training = math.ceil(0.7 * sum(counts)) or 1
+    top = section(
+        "", {"format": 1, "name": _name(path)}, "Written by drivewatch init. docs/recipes.md explains each key."
+    )
+    top += draft.heads_text() + draft.sensor_text(plans.adc_bits(draft.rate_hz, draft.length))
+    found = []
+    for plan in plans.plans_for(draft.rate_hz, draft.length, len(draft.survey.patterns), draft.character):
+        overlap = 1 if "rows" in plan.acquisition else min(math.ceil(TRAINING_WINDOWS / training), MAX_OVERLAP)
+        records = training * plan.acquisition.get("rows", overlap)
+        rest = plans.alarm(plan) if draft.anomalies else plans.learner(records, uneven=max(counts) > 2 * min(counts))
+        text = top + draft.data_text(data, path.parent, hints.rate_hz, overlap)
+        text += plan.text(anomalies=draft.anomalies) + rest
+        # A stage knows best what it cannot do with such a record.
+        try:
+            _parsed(text, path)
+        except InputError as error:
+            refusal = error
+        else:
+            found.append((plan, text))
+    if not found:
+        raise refusal
+    return found
+
+
+def _findings(draft: Draft) -> dict[str, Any]:
+    seconds = {head: {name: sum(each) for name, each in classes.items()} for head, classes in draft.lengths_s.items()}
+    return {
+        "captures": len(draft.survey.seen),
+        "labels": draft.labelling.found,
+        "seconds": seconds,
+        "captured_hz": [min(draft.rates), max(draft.rates)],
+        "fundamental_hz": draft.character.fundamental_hz,
+        "phases": list(draft.character.phases),
+        "left_out": draft.survey.left_out,
+    }
