@@ -1,13 +1,40 @@
 import shutil
 import subprocess
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from drivewatch.host.recipe import read_recipe
+from drivewatch.host.resolve import find_recipe
+from drivewatch.host.training.fit import create_network
+from drivewatch.models.winding_im.folds import leave_out
 from drivewatch.models.winding_pmsm.bench import Bench
 from drivewatch.models.winding_pmsm.machine import POSITIVE, Machine, waveforms
+from tests.host.tones import command
+
+
+@pytest.fixture
+def itsc(shared):
+    return shared / "data" / "itsc_induction"
+
+
+@pytest.fixture
+def diagnose(tmp_path, capsys):
+    def run(name, amperes):
+        np.save(tmp_path / "currents.npy", amperes)
+        report = command(capsys, "diagnose", name, tmp_path / "currents.npy")
+        return report["verdict"].get("short", report["reason"])
+
+    return run
+
+
+def mains(negative=-0.02 + 0.02j, hz=60):
+    """By default with the healthy motor's own negative sequence."""
+    turning = np.exp(2j * np.pi * hz * np.arange(1000)[:, None] / 1000 + 1j)
+    return 2.8 * (turning * (POSITIVE + negative * POSITIVE.conj())).real
 
 
 @pytest.mark.skipif(not shutil.which("ngspice"), reason="needs ngspice")
@@ -45,3 +72,60 @@ def test_no_tested_operating_point_is_trained_on_and_all_speeds_and_loads_are_te
     assert len(set.union(*points.values())) == 121
     speeds, loads = map(set, zip(*points["test"], strict=True))
     assert (speeds, loads) == (set(range(50, 101, 5)), set(range(0, 101, 10)))
+
+
+def test_pmsm_accuracy(capsys):
+    scores = command(capsys, "evaluate", "winding-pmsm")
+    assert scores["records"] == 800
+    assert scores["accuracy"] >= 0.96
+
+
+def test_a_simulated_short_is_diagnosed_and_a_speed_out_of_range_is_not(diagnose):
+    bench = Bench(seconds=1)
+    cases = [bench.case(index, 8192, 7) for index in range(400, 404)]
+    assert [diagnose("winding-pmsm", case.samples) for case in cases] == ["healthy", "1_turn", "2_turns", "3_turns"]
+    assert diagnose("winding-pmsm", cases[0].samples[::2]) == "operating_point"
+
+
+def test_im_accuracy_on_the_repetition_that_the_bundle_never_saw(itsc, capsys):
+    scores = command(capsys, "evaluate", "winding-im", "--data", itsc)
+    assert scores["records"] == 65
+    assert scores["accuracy"] >= 0.98
+
+
+@pytest.mark.parametrize(("stem", "short"), [("SC_HLT", "healthy"), ("SC_A0_B0_C1", "C_10"), ("SC_A3_B0_C0", "A_30")])
+def test_a_published_recording_is_diagnosed_under_any_name(itsc, tmp_path, capsys, stem, short):
+    with zipfile.ZipFile(itsc / "Cropped_Signals_SF.zip") as archive:
+        (tmp_path / "motor.csv").write_bytes(archive.read(f"Cropped_Signals_SF/{stem}/{stem}_001.csv"))
+    assert command(capsys, "diagnose", "winding-im", tmp_path / "motor.csv")["verdict"] == {"short": short}
+
+
+def test_a_fold_misses_the_two_recordings_that_look_healthy(itsc):
+    fold = leave_out(find_recipe("winding-im"), itsc, ("002",), {})
+    assert fold.misses == {"SC_A1_B0_C0_002 as healthy": 5, "SC_A0_B2_C0_002 as healthy": 5}
+    assert fold.accuracies["int8"] == fold.by_repetition["002"] == 55 / 65
+
+
+@pytest.mark.parametrize(
+    ("amperes", "answer"),
+    [
+        (mains(), "healthy"),
+        (mains(-0.19 - 0.03j), "B_20"),
+        (mains(0.5), "out_of_range"),
+        (mains(hz=50), "operating_point"),
+        (mains()[:, [0, 2, 1]], "swapped"),
+        (mains() * [1, 0, 1], "stuck"),
+        (mains() * 3, "clipped"),
+        (np.random.default_rng(0).normal(size=(1000, 3)), "operating_point"),
+    ],
+)
+def test_im_verdicts_and_refusals(diagnose, amperes, answer):
+    assert diagnose("winding-im", amperes) == answer
+
+
+@pytest.mark.parametrize("name", ["winding-im", "winding-pmsm"])
+def test_the_papers_network_takes_the_raw_currents(name):
+    recipe = read_recipe(find_recipe(name).with_name("cnn.toml"))
+    assert recipe.heads == read_recipe(find_recipe(name)).heads
+    assert [stage.kind for stage in recipe.stages] == ["to_int8"]
+    assert create_network(recipe).image[1:] == (recipe.network.settings["fold"], 3)

@@ -1,0 +1,1 @@
+"""Shorted turns in an induction motor, from measured currents."""
