@@ -153,14 +153,13 @@ def _memory_over_time(ledger: _Ledger, report: Mapping[str, Any], plan: Plan | N
     """`bytes[n]` of buffers and arena are in use until `cycles[n]`. Without modelled cycles, only the network shows."""
     ends, sizes, beside_arena = [0], [], 0
     if plan:
-        for number, phase in enumerate(plan.phases):
-            alive = (each for each in plan.buffers if each.first_phase <= number <= each.last_phase)
-            beside_arena = sum(each.bytes for each in alive if each.name != "ARENA")
-            if phase.name == plan.first_line_phase:
-                break
+        lines = [phase.name for phase in plan.phases].index(plan.first_line_phase)
+        buffers = [each for each in plan.buffers if each.name != "ARENA"]
+        for number, phase in enumerate(plan.phases[:lines]):
             if spent := ledger.spent[f"run_{phase.name}"]:
                 ends.append(ends[-1] + spent)
-                sizes.append(beside_arena)
+                sizes.append(sum(each.bytes for each in buffers if each.first_phase <= number <= each.last_phase))
+        beside_arena = sum(each.bytes for each in buffers if each.last_phase >= lines)
     arena = report["arena_over_time"]
     total = ledger.cycles.figures["step"]["total"] if ledger.cycles else report["cycles_estimated"]
     ends += np.linspace(ends[-1], total, len(arena) + 1)[1:].round().astype(int).tolist()

@@ -35,6 +35,11 @@ MAX_SIMULATED = 200
 FEW_RECORDS = 10
 NOTABLE = 0.02
 """A rise in the share of wrong verdicts that the report's opening calls out."""
+_CURVES = {
+    "Error": ("the loss; lower is better", 1, {"training": "training_loss", "validation": "validation_loss"}),
+    "Validation records right": ("%", 100, {"": "validation_accuracy"}),
+    "Disturbed records noticed": ("%", 100, {"": "sensitivity"}),
+}
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ def write_training_report(folder: Path, excerpts: Excerpts) -> None:
         bundle = read_bundle(folder)
         examples = Examples(_distinct(excerpts), bundle.metrics["data"])
         write_file(folder / REPORT, _page(LoadedModel(folder, bundle), examples, find_board(DEFAULT_BOARD)), MARK)
-    except (DrivewatchError, OSError) as error:
+    except Exception as error:  # Not even a fault of ours may make hours of training look lost.
         print(f"drivewatch: the bundle is complete, but has no report: {error}", file=sys.stderr)
 
 
@@ -102,6 +107,7 @@ def _page(model: LoadedModel, examples: Examples, board: Board) -> bytes:
     assert isinstance(bundle, Bundle)
     recipe, metrics = bundle.monitor.recipe, bundle.metrics
     trials = (metrics.get("sensitivity") or {}).get("trials", [])
+    aware = metrics.get("quantization", {}).get("aware") or {}
     return render_page(
         "report",
         recipe=recipe,
@@ -117,7 +123,8 @@ def _page(model: LoadedModel, examples: Examples, board: Board) -> bytes:
         fragile=[trial for trial in trials if trial["wrong"] > trials[0]["wrong"] + NOTABLE],
         examples=examples,
         drawn=draw_examples(bundle.monitor, examples.recordings[:MAX_EXAMPLES]),
-        curves=dict(_learning_curves(metrics)),
+        aware=aware,
+        curves=[*_learning_curves(metrics["history"]), *_learning_curves(aware.get("history", []), ", in int8")],
         board=board,
         **_footprint(model, board),
     )
@@ -137,31 +144,18 @@ def _matrices(recipe: Recipe, scores: Mapping[str, Any]) -> dict[str, dict[str, 
     }
 
 
-def _learning_curves(metrics: Mapping[str, Any]) -> Iterator[tuple[str, Chart]]:
-    def curve(history: list[dict[str, Any]], key: str, scale: float = 1) -> tuple[range, list[float]]:
-        return range(1, len(history) + 1), [scale * entry[key] for entry in history]
-
-    if "best_round" in metrics:
-        history = metrics["history"]
+def _learning_curves(history: list[dict[str, Any]], suffix: str = "") -> Iterator[tuple[str, Chart]]:
+    """Of whichever figures this kind of training notes."""
+    noted = history[0] if history else {}
+    across = "round" if "distance" in noted else "pass through the data" if "training_loss" in noted else "setting"
+    if "distance" in noted:
         distances = np.concatenate([entry["distance"] for entry in history])
         rounds = np.linspace(0, len(history), len(distances) + 1)[1:]
-        yield "How far the imitations are from real records", line_chart({"": (rounds, distances)}, "round", "")
-        yield "Disturbed records noticed", line_chart({"": curve(history, "sensitivity", 100)}, "round", "%")
-        return
-    aware = metrics.get("quantization", {}).get("aware") or {}
-    for title, history in (("", metrics["history"]), (", training on with int8's rounding", aware.get("history"))):
-        if history:
-            across = "pass through the training data" if "training_loss" in history[0] else "setting tried"
-            losses = {
-                part: curve(history, key)
-                for part in ("training", "validation")
-                if (key := f"{part}_loss") in history[0]
-            }
-            yield f"Error{title}", line_chart(losses, across, "the loss; lower is better")
-            yield (
-                f"Validation records right{title}",
-                line_chart({"": curve(history, "validation_accuracy", 100)}, across, "%"),
-            )
+        yield "How far the imitations are from real records", line_chart({"": (rounds, distances)}, across, "")
+    for title, (unit, scale, keys) in _CURVES.items():
+        series = {name: [scale * entry[key] for entry in history] for name, key in keys.items() if key in noted}
+        if curves := {name: (range(1, len(history) + 1), values) for name, values in series.items()}:
+            yield title + suffix, line_chart(curves, across, unit)
 
 
 def _footprint(model: LoadedModel, board: Board) -> dict[str, Any]:

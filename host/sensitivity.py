@@ -17,9 +17,11 @@ from drivewatch.host.status import Reason
 KINDS = "gain", "offset", "noise"
 LEVELS = 0.01, 0.05, 0.2
 """Of a gain, the share of the reading. Of an offset or of noise, the share of the channel's standard deviation."""
-MAX_EXCERPTS, MAX_ALARM_EXCERPTS = 200, 32
+MAX_EXCERPTS = 200
+MAX_ALARM_EXCERPTS = 16
+"""Healthy ones, and as many faulty, so that false alarms show however few recordings are healthy."""
 MAX_COUNTS = 1 << 24
-"""In all excerpts together, unless one alone has more."""
+"""In all those excerpts together, unless one alone has more."""
 ALARM_COUNTS, ALARM_DEBOUNCES = 1 << 16, 4
 """An alarm needs time to rise: its excerpt has this many counts, or lasts this many debounces if that is longer."""
 
@@ -36,19 +38,20 @@ class Excerpts:
             self._samples *= max(debounces, ALARM_COUNTS // (self._samples * channels))
             most = MAX_ALARM_EXCERPTS
         self._most = min(most, max(MAX_COUNTS // (self._samples * channels), 1))
-        self._drawn: dict[float, Recording] = {}
+        self._drawn: dict[bool, dict[float, Recording]] = {False: {}, True: {}}
         self.examples: dict[tuple[int, int], Recording] = {}
         """By head and class, a record from the middle of the first recording of that class."""
 
     def __iter__(self) -> Iterator[Recording]:
-        return (self._drawn[lot] for lot in sorted(self._drawn))
+        return (each for drawn in self._drawn.values() for each in drawn.values())
 
     def offer(self, recording: Recording) -> None:
         starts = self._starts(recording, self._samples)
         lots = dict(zip(self._random.random(len(starts)).tolist(), starts, strict=True))
-        self._drawn = {
-            lot: self._drawn.get(lot) or _cut(recording, lots[lot], self._samples)
-            for lot in sorted([*self._drawn, *lots])[: self._most]
+        drawn = self._drawn[faulty := self._recipe.is_anomaly(recording.classes)]
+        self._drawn[faulty] = {
+            lot: drawn.get(lot) or _cut(recording, lots[lot], self._samples)
+            for lot in sorted([*drawn, *lots])[: self._most]
         }
         size = self._acquisition.record_samples
         if (new := set(enumerate(recording.classes)) - self.examples.keys()) and (

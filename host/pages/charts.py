@@ -27,7 +27,7 @@ class Axis:
     @staticmethod
     def over(title: str, span: Span, whole: bool = False) -> "Axis":
         low, high = span if span[0] < span[1] else (span[0] - 1, span[0] + 1)
-        values = np.asarray(MaxNLocator(4, integer=whole, steps=[1, 2, 5, 10]).tick_values(low, high)).tolist()
+        values = np.asarray(MaxNLocator(5, integer=whole, steps=[1, 2, 5, 10]).tick_values(low, high)).tolist()
         places = {_label(value): round(100 * (value - low) / (high - low), 1) for value in values}
         return Axis(title, low, high, {label: place for label, place in places.items() if 0 <= place <= 100})
 

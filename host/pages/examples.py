@@ -33,7 +33,7 @@ def draw_examples(monitor: Monitor, recordings: Sequence[Recording]) -> list[Exa
     dataset = dataset_of(recipe, recordings)
     dataset = dataset[np.array([origin.records.start for origin in dataset.origins])]
     outputs, reasons = monitor.frontend.apply(dataset.values, dataset.references, dataset.reasons)
-    *earlier, last = (stage.kind for stage in recipe.stages)
+    _, *earlier, last = recipe.signals
     return [
         Example(
             recording,
