@@ -54,19 +54,19 @@ def choose_vectors(monitor: Monitor, training: Dataset | None = None) -> dict[st
         if len(by_verdict) == min(room, MAX_VECTORS, math.prod(monitor.recipe.classes)):
             break
     chosen = list(by_verdict.values()) or [by_progress[max(by_progress)]]
-    strangers = islice(_unfamiliar(monitor, chosen[0]), 1)
     named = {f"{origin}_{number}": vector for number, vector in enumerate(chosen, 1)}
-    return named | {"unfamiliar": vector for vector in strangers}
+    return named | _unfamiliar(monitor, chosen[0])
 
 
-def _unfamiliar(monitor: Monitor, sound: Vector) -> Iterator[Vector]:
-    """`sound` under ever more of a tone, wherever that is what the monitor refuses it for."""
+def _unfamiliar(monitor: Monitor, sound: Vector) -> dict[str, Vector]:
+    """`sound` under just so much of a tone that the monitor refuses it for that, if it ever does."""
     counts = sound.stream.counts
     for size in 2.0 ** np.arange(-8, 2) if monitor.familiar else ():
         spoilt = counts + size * counts.std(axis=0) * np.sin(np.arange(len(counts)))[:, None]
         stream = replace(sound.stream, counts=_stream(monitor.frontend.acquisition, spoilt).counts)
         if monitor.run(stream, sound.reference).reason is Reason.UNFAMILIAR:
-            yield Vector(stream, sound.reference)
+            return {"unfamiliar": Vector(stream, sound.reference)}
+    return {}
 
 
 def with_faults(vectors: Mapping[str, Vector], frontend: Frontend) -> dict[str, Vector]:

@@ -59,7 +59,7 @@ def unseen_size(folder: Path, name: str) -> Rows:
         refused = sum(metrics["int8"]["refused"].values()) / len(split["test"])
         rows.append(
             {"Unseen size": f"0.{size} in", "Windows": len(split["test"]), "Right": metrics["int8"]["accuracy"]}
-            | {"Refused": refused, "Wrong": 1 - refused - metrics["int8"]["accuracy"]}
+            | {"Refused": refused, "Wrong": max(1 - refused - metrics["int8"]["accuracy"], 0.0)}
             | {"Right, always answering": metrics_of(always_answering(faults), split)["int8"]["accuracy"]}
             | {"Band energies, right": band_energies(split)}
         )
