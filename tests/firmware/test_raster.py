@@ -1,0 +1,30 @@
+"""The C of the stage `raster` against its NumPy."""
+
+import numpy as np
+import pytest
+
+from drivewatch.host.checks import monitor_vector
+from drivewatch.host.monitor import Stream
+from tests.firmware.monitors import designed_bundle, recipe_of, rough_case, window
+from tests.firmware.programs import host_program, needs_cc, trace_of
+
+
+@needs_cc
+@pytest.mark.parametrize(
+    ("channels", "samples", "settings"),
+    [
+        (1, 64, {}),
+        (3, 256, {"spectra": ["c2", "c0"], "bins": 4}),
+        (2, 4096, {"spectra": ["c1"], "bins": 128}),
+        (1, 16384, {"spectra": ["c0"]}),
+    ],
+)
+def test_the_picture_equals_numpy_under_the_sanitizers(tmp_path, channels, samples, settings):
+    recipe = recipe_of(channels, 16, window(samples), [{"kind": "raster", **settings}])
+    bundle = designed_bundle(recipe)
+    square = np.tile(np.resize(np.repeat([32766, -32767], 4), samples)[:, None], channels).astype(np.int16)
+    streams = [Stream(square, np.empty(0, int)), *(rough_case(recipe, seed)[0] for seed in range(6))]
+    vectors, program = [monitor_vector(bundle.monitor, each, None) for each in streams], host_program(tmp_path, bundle)
+    assert sum(vector.stages[1].values.size > 0 for vector in vectors) >= 3
+    for vector in vectors:
+        assert vector.first_difference(trace_of(program, vector.stimulus, np.random.default_rng(0))) is None
