@@ -1,7 +1,7 @@
 """The paper's 400 W interior-magnet motor under field-oriented control, in steady state.
 
-The magnets' field passes nine teeth. Its change drives current harmonics against the current loop, and its square pulls on
-the stator, whose modes the accelerometer sees. No signature is painted in: a reduced magnet changes only the field.
+The magnets' field passes nine teeth. Its change drives current harmonics against the current loop, and its square pulls
+on the stator, whose modes the accelerometer sees. No signature is painted in: a reduced magnet changes only the field.
 """
 
 from dataclasses import dataclass

@@ -1,0 +1,122 @@
+"""The paper's comparisons, for a recipe with a VGG-16 teacher. In float, with no check for unfamiliar input."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from torch import nn
+from typer import Argument, Option, Typer
+
+from drivewatch.codegen.errors import InputError
+from drivewatch.host.cli import main
+from drivewatch.host.evaluation import score
+from drivewatch.host.frontend.stage import Integers
+from drivewatch.host.frontend.to_int8 import INPUT_ZERO_POINT
+from drivewatch.host.recipe import Recipe
+from drivewatch.host.training.features import Features, extract
+from drivewatch.host.training.fit import create_network, fit, predict, winners
+from drivewatch.host.training.pipeline import prepare
+from drivewatch.host.training.teacher import teach
+from drivewatch.models.demagnetization.texture import texture_verdicts
+from drivewatch.models.scattering_studies.trials import Split, markdown, recipe_and_split
+
+PAPER_IMAGES = (1140, 288)
+"""For training and for validation."""
+FROM_SCRATCH = {"epochs": 12, "batch_size": 32, "learning_rate": 3e-4}
+PAPERS_VGG = {"blocks": 5, "frozen": 5, "mean_of_rows": False}
+
+Parts = Sequence[Features]
+"""For training, validation and the test."""
+Results = Iterator[tuple[str, float]]
+
+
+def signals(recipe: Recipe, split: Split) -> Results:
+    """The other colour is black."""
+    parts = parts_of(recipe, split)
+    yield "Student without a teacher", student(recipe, parts)
+    for channel, name in enumerate(recipe.sensor.channels):
+        kept = np.arange(len(recipe.sensor.channels)) == channel
+        alone = [replace(part, images=np.where(kept, part.images, INPUT_ZERO_POINT)) for part in parts]
+        yield f"Student without a teacher, {name} alone", student(recipe, alone)
+        yield f"Teacher, {name} alone", teacher(recipe, alone)
+
+
+def pretraining(recipe: Recipe, split: Split) -> Results:
+    """On as few images as the paper has, since that is where pretraining is said to help."""
+    random = np.random.default_rng(recipe.seed)
+    few = {
+        part: split[part][random.permutation(len(split[part]))[:count]]
+        for part, count in zip(("train", "validation"), PAPER_IMAGES, strict=True)
+    }
+    parts = parts_of(recipe, {**split, **few})
+    yield "Pretrained, frozen", teacher(recipe, parts)
+    yield "Random, frozen", teacher(recipe, parts, weights="")
+    yield "Random, all trained", teacher(recipe, parts, FROM_SCRATCH, weights="", frozen=0)
+
+
+def published(recipe: Recipe, split: Split) -> Results:
+    yield "All five blocks", teacher(recipe, parts_of(recipe, split), **PAPERS_VGG)
+    stages = [each.model_copy(update={"bins": None}) if each.kind == "raster" else each for each in recipe.stages]
+    whole = recipe.model_copy(update={"stages": stages})
+    yield "All five blocks, the whole spectrum", teacher(whole, parts_of(whole, split), **PAPERS_VGG)
+
+
+def texture(recipe: Recipe, split: Split) -> Results:
+    parts = parts_of(recipe, split)
+    for name, verdicts in texture_verdicts(*parts):
+        yield f"{name} on texture", accuracy(recipe, parts[2], verdicts[:, None])
+
+
+def parts_of(recipe: Recipe, split: Split) -> Parts:
+    material = prepare(recipe, split)
+    return material.training, material.validation, extract(recipe, material.frontend, split["test"])
+
+
+def student(recipe: Recipe, parts: Parts) -> float:
+    return tested(recipe, fit(recipe, create_network(recipe), *parts[:2]).network, parts[2])
+
+
+def teacher(recipe: Recipe, parts: Parts, training: dict[str, Any] | None = None, **settings: Any) -> float:
+    """The recipe's, with some of its settings changed."""
+    own = recipe.training.teacher
+    assert own
+    own = own.model_copy(
+        update={"settings": own.settings | settings, "training": own.training.model_copy(update=training)}
+    )
+    changed = recipe.model_copy(update={"training": recipe.training.model_copy(update={"teacher": own})})
+    return tested(recipe, teach(changed, *parts[:2]).teacher, parts[2])
+
+
+def tested(recipe: Recipe, network: nn.Module, test: Features) -> float:
+    return accuracy(recipe, test, winners(recipe, predict(recipe, network, test.images)))
+
+
+def accuracy(recipe: Recipe, test: Features, verdicts: Integers) -> float:
+    return score(recipe, test.classes, verdicts.astype(np.int64), test.reasons)["accuracy"]
+
+
+STUDIES = {study.__name__: study for study in (texture, signals, published, pretraining)}
+Study = StrEnum("Study", list(STUDIES))  # type: ignore[misc]
+app = Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def compare(
+    studies: Annotated[list[Study] | None, Argument(help="All, if none is named.")] = None,
+    recipe: Annotated[str, Option(help="A recipe of one head, with a VGG-16 teacher.")] = "demagnetization",
+    data: Annotated[Path | None, Option(help="A folder of captures.")] = None,
+) -> None:
+    """Print a table in Markdown for each study."""
+    found, split = recipe_and_split(recipe, data)
+    if not found.training.teacher or len(found.heads) > 1:
+        raise InputError(f"the studies need a recipe with one head and a teacher, which {recipe} is not")
+    for study in studies or STUDIES:
+        rows = [{study.capitalize(): name, "Accuracy": share} for name, share in STUDIES[study](found, split)]
+        print(markdown(rows), flush=True)
+
+
+if __name__ == "__main__":
+    main(app)
