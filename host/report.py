@@ -34,7 +34,7 @@ MAX_SIMULATED = 200
 """How many cases are simulated in search of one of each class."""
 FEW_RECORDS = 10
 NOTABLE = 0.02
-"""A rise in the share of wrong verdicts that the report's opening calls out."""
+"""A rise in the share of wrong verdicts, or of false alarms, that the report's opening calls out."""
 _CURVES = {
     "Error": ("the loss; lower is better", 1, {"training": "training_loss", "validation": "validation_loss"}),
     "Validation records right": ("%", 100, {"": "validation_accuracy"}),
@@ -120,7 +120,7 @@ def _page(model: LoadedModel, examples: Examples, board: Board) -> bytes:
         scarce=[name for name, row in metrics["int8"]["confusion"].items() if sum(row.values()) < FEW_RECORDS],
         explanations={reason.name.lower(): reason.explanation for reason in Reason},
         trials={trial_name(trial): trial for trial in trials},
-        fragile=[trial for trial in trials if trial["wrong"] > trials[0]["wrong"] + NOTABLE],
+        fragile=[trial for trial in trials if _is_notably_worse(trial, trials[0])],
         examples=examples,
         drawn=draw_examples(bundle.monitor, examples.recordings[:MAX_EXAMPLES]),
         aware=aware,
@@ -128,6 +128,11 @@ def _page(model: LoadedModel, examples: Examples, board: Board) -> bytes:
         board=board,
         **_footprint(model, board),
     )
+
+
+def _is_notably_worse(trial: Mapping[str, Any], unchanged: Mapping[str, Any]) -> bool:
+    """False alarms count by themselves, as the healthy records may be few among the faulty."""
+    return any((trial.get(key) or 0) > (unchanged.get(key) or 0) + NOTABLE + 1e-9 for key in ("wrong", "false_alarms"))
 
 
 def _shares(scores: Mapping[str, Any]) -> dict[str, float]:

@@ -76,7 +76,7 @@ def test_training_writes_a_report_in_which_names_stay_text(trained):
         assert name in page.texts
     assert "<img src=x onerror=y> $0$ 記録.npy" in page.texts
     assert "Simulated data" not in page.text
-    assert "Test and training share 6 recordings" in page.text
+    assert "Test and training share 6 of the recordings" in page.text
     assert metrics["split"]["method"] in page.text
     assert page.tags.count("img") == 2 * page.text.count("Sensors") >= 6
 
@@ -143,6 +143,12 @@ def test_an_svm_shows_the_settings_that_were_tried(tmp_path, capsys, no_compiler
 )
 def test_each_kind_of_training_has_its_curves(entry, titles):
     assert len(dict(report._learning_curves([entry] * 3))) == titles
+
+
+def test_false_alarms_are_called_out_however_few_the_healthy_records():
+    unchanged = {"wrong": 0, "false_alarms": 0}
+    assert report._is_notably_worse({"wrong": 0.01, "false_alarms": 0.8}, unchanged)
+    assert not report._is_notably_worse({"wrong": 0.02, "false_alarms": None}, unchanged)
 
 
 def test_a_monitor_that_fits_no_board_still_has_its_report(trained, tmp_path, monkeypatch):

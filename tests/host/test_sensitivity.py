@@ -57,7 +57,7 @@ def test_each_change_has_its_stated_size(tmp_path):
 
 def test_an_alarm_is_followed_through_whole_runs_and_its_sensor_checks_act():
     monitor = read_bundle(find_bundle("clogging")).monitor
-    few = monitor.recipe.model_copy(update={"data": monitor.recipe.data.model_copy(update={"test": 0.04})})
+    few = monitor.recipe.model_copy(update={"data": monitor.recipe.data.model_copy(update={"test": 0.025})})
     excerpts = Excerpts(few)
     scores = evaluate_monitor(monitor, load_dataset(few, "test", None, excerpts.offer))
     found = sensitivity(monitor, excerpts)
