@@ -62,6 +62,17 @@ class Download(Settings):
         return self
 
 
+class Variation(Settings):
+    """The most by which a piece of a training recording is changed, alike in all its channels."""
+
+    gain: Annotated[float, Field(ge=0, le=1)] = 0
+    """Of the swing about the mean, as a natural logarithm: 0.1 is about 10 % either way."""
+    speed: Annotated[float, Field(ge=0, le=0.25)] = 0
+    """The share by which time is stretched or squeezed."""
+    noise: Annotated[float, Field(ge=0, le=1)] = 0
+    """White noise, as a share of each channel's standard deviation. Half of the pieces get none."""
+
+
 class Data(Settings):
     folder: BesideRecipe | None = None
     download: Download | None = None
@@ -94,6 +105,7 @@ class Data(Settings):
     """Left unused between the parts of a recording that is split by time."""
     overlap: Annotated[int, Field(ge=1, le=64)] = 1
     """Each training sample lies in this many windows. Validation and test windows never overlap."""
+    vary: Variation | None = None
 
     @property
     def named_groups(self) -> dict[str, Part]:

@@ -18,7 +18,7 @@ from drivewatch.host.data_settings import PARTS, Part
 from drivewatch.host.download import downloaded
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.chain import Frontend
-from drivewatch.host.frontend.stage import BATCH_VALUES, Integers, Record
+from drivewatch.host.frontend.stage import BATCH_VALUES, Acquisition, Integers, Record
 from drivewatch.host.labels import Labelled, read_labelled
 from drivewatch.host.labels import capture_entries as capture_entries
 from drivewatch.host.labels import stretches as stretches
@@ -27,6 +27,7 @@ from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.simulator import Case
 from drivewatch.host.split import describe_split, split_recordings, streams_in
+from drivewatch.host.variation import varied
 
 
 @dataclass(frozen=True)
@@ -151,18 +152,18 @@ def captured(
 def dataset_of(
     recipe: Recipe, recordings: Iterable[Recording], part: Part | None = None, watch: Watcher | None = None
 ) -> Dataset:
-    """Only the records of the training part overlap."""
+    """Only the records of the training part overlap, and are varied."""
     acquisition = recipe.acquisition.design(recipe.sensor)
     signal = recipe.signals[acquisition.kind]
-    overlap = recipe.data.overlap if part == "train" else 1
-    offsets = np.unique(np.arange(overlap) * acquisition.record_samples // overlap)
     rows: list[tuple[Integers, Integers | None, int, list[int]]] = []
     origins, blank = [], np.zeros(signal.shape, signal.dtype)
+    random = np.random.default_rng(recipe.seed)
     for recording in recordings:
         if watch:
             watch(recording)
-        for offset in offsets:
-            stream = recording.stream.cut(offset, len(recording.stream.counts))
+        for stream in (
+            _multiplied(recipe, acquisition, recording.stream, random) if part == "train" else [recording.stream]
+        ):
             if found := [recording.drawn] if recording.drawn else list(stream.records(acquisition)):
                 ends_s = np.array([record.end for record in found]) / recipe.sensor.rate_hz
                 span = slice(len(rows), len(rows) + len(found))
@@ -178,6 +179,15 @@ def dataset_of(
     records, references, reasons, classes = zip(*rows, strict=True)
     stacked = np.stack(references) if recipe.needs_reference else None
     return Dataset(np.array(records), stacked, np.array(reasons, np.uint8), np.array(classes), origins=tuple(origins))
+
+
+def _multiplied(
+    recipe: Recipe, acquisition: Acquisition, stream: Stream, random: np.random.Generator
+) -> Iterator[Stream]:
+    length, overlap, variation = acquisition.record_samples, recipe.data.overlap, recipe.data.vary
+    for offset in np.unique(np.arange(overlap) * length // overlap):
+        later = stream.cut(offset, len(stream.counts))
+        yield from varied(later, variation, length, acquisition.max_count, random) if variation else [later]
 
 
 def simulated(recipe: Recipe, part: Part | None) -> list[Loader]:

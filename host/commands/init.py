@@ -10,6 +10,8 @@ from typer import Argument, Option
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.options import Json
 
+FEW = 5
+
 
 def init(
     folder: Annotated[Path, Argument(help="The folder to write recipe.toml in.")],
@@ -55,6 +57,8 @@ def _lines(report: dict[str, Any], folder: Path) -> Iterator[str]:
         f"{report['rate_hz']} Hz, full scale {report['full_scale']:g}, records of {report['record_s']:.3g} s."
     )
     yield from [report["split"]] if "split" in report else []
+    if report.get("fewest_recordings", FEW) < FEW:
+        yield f"A class has under {FEW} recordings. More, from other days and loads, make the score worth trusting."
     yield from [f"Training will stop, because of this: {report['problem']}"] if report["problem"] else []
     here = folder if folder.is_absolute() else f"./{folder}"
     recipe, bundle, firmware = (shlex.quote(f"{here}/{name}") for name in ("recipe.toml", "bundle", "firmware"))

@@ -1,15 +1,10 @@
 import json
-from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from drivewatch.codegen.errors import InputError
 from drivewatch.host.options import Json
-
-if TYPE_CHECKING:
-    from drivewatch.host.captures.capture import Capture
 
 SHOWN = 20
 
@@ -25,54 +20,13 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Say what a capture holds: its channels, units, rate and gaps."""
-    from dataclasses import replace
+    from drivewatch.host.inspection import inspect_capture
 
-    from drivewatch.host.captures.layout import Layout
-    from drivewatch.host.captures.readers import read_capture
-
-    if rate is not None and not 0 < rate < float("inf"):
-        raise InputError(f"--rate is {rate:g}, but must be above 0")
-    if picture and (picture.exists() or picture.suffix.lower() not in (".png", ".svg", ".pdf")):
-        raise InputError(f"{picture} cannot take the picture; name a .png, .svg or .pdf file that does not exist yet")
     names = [name.strip() for name in columns.split(",")] if columns else []
-    recording = read_capture(capture, Layout(columns=names, rows=rows, decimal=decimal))
-    recording = replace(recording, rate_hz=rate or recording.rate_hz)
-    report = _describe(recording)
-    if plot or picture:
-        report["plot"] = str(_draw(recording, picture))
+    report = inspect_capture(
+        capture, plot=plot, picture=picture, rate_hz=rate, columns=names, rows=rows, decimal=decimal
+    )
     print(json.dumps(report) if as_json else _text(report))
-
-
-def _describe(capture: "Capture") -> dict[str, Any]:
-    from drivewatch.host.captures.columns import extremes
-
-    unnamed_time = f"channel {capture.possible_time} climbs as time would; if it is, call it time_s with --columns"
-    return {
-        "samples": capture.samples,
-        "rate_hz": capture.rate_hz,
-        "channels": [
-            {"name": name, "unit": capture.units.get(name), "samples": len(column)}
-            | dict(zip(("min", "max", "missing"), extremes(column), strict=True))
-            for name, column in capture.channels.items()
-        ],
-        "gaps": list(capture.gaps),
-        "labels": {name: list(dict.fromkeys(text for _, text in changes)) for name, changes in capture.labels.items()},
-        "problem": capture.problem or None,
-        "notes": [*capture.notes, *[unnamed_time] * bool(capture.possible_time)],
-    }
-
-
-def _draw(capture: "Capture", target: Path | None) -> Path:
-    import io
-
-    from drivewatch.host.captures.plot import draw
-
-    free = (Path(f"{capture.path.stem}{f'-{number}' * (number > 1)}.png") for number in count(1))
-    target = target or next(path for path in free if not path.exists())
-    draw(capture).savefig(image := io.BytesIO(), format=target.suffix[1:].lower())
-    with target.open("xb") as file:
-        file.write(image.getvalue())
-    return target
 
 
 def _text(report: dict[str, Any]) -> str:

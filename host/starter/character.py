@@ -24,6 +24,8 @@ class Character:
     """Above this there is only a flat floor of noise."""
     phases: Sequence[list[str]] = ()
     """Sets of three channels, or of two, each of which lags the one before by a third of a cycle."""
+    has_ambient: bool = False
+    """The first of several slow channels is named as the ambient temperature."""
 
 
 def excerpts(survey: Survey, rates: Sequence[float]) -> list[Excerpt]:

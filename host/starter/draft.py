@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,7 +63,7 @@ class Draft:
         """The rate of a template's sensor, and its channels and range where the captures have and fit them."""
         named = [matching(self.survey.patterns, patterns) for patterns in sensor.channels.values()]
         if all(len(names) == 1 for names in named) and any(each.named for each in self.survey.seen):
-            self.survey.choose([name for (name,) in named])
+            self.survey.keep([name for (name,) in named])
         if len(self.survey.patterns) == len(sensor.channels):
             self.survey.patterns = dict(zip(sensor.channels, self.survey.patterns.values(), strict=True))
         fits = sensor.full_scale / 16 < self.full_scale / HEADROOM <= sensor.full_scale
@@ -83,14 +84,14 @@ class Draft:
         keys |= {"detect_stuck": Noted(False, "some sound channels rest at one value")} if self.rests else {}
         return section("[sensor]", keys, "Set these to the target's own sampling and ADC; the captures are converted.")
 
-    def data_text(self, folder: Path, beside: Path, given_hz: float | None, overlap: int) -> str:
+    def data_text(self, folder: Path, beside: Path, given_hz: float | None, more: dict[str, Any]) -> str:
         keys = {"folder": folder_key(folder, beside), **self.labelling.keys}
         if self.anomalies and "otherwise" not in keys:
             keys["otherwise"] = Noted(dict.fromkeys(self.heads, ANOMALY), "any other recordings are for the test")
         if any(not each.rate_hz for each in self.survey.seen):
             keys["rules"] = [*keys.get("rules", []), {"files": ["*"], "rate_hz": given_hz}]
         keys |= {"layout": self.layout} if self.layout else {}
-        return section("[data]", keys | ({"overlap": Noted(overlap, "of training windows")} if overlap > 1 else {}))
+        return section("[data]", keys | more)
 
 
 def draft_from(folder: Path, hints: Hints) -> Draft:
@@ -100,6 +101,8 @@ def draft_from(folder: Path, hints: Hints) -> Draft:
     rates = rates_hz(survey, hints.rate_hz)
     every = list(survey.patterns)
     survey.choose(hints.channels)
+    if not hints.channels and all(each.named for each in survey.seen):
+        survey.keep(sorted(survey.patterns, key=lambda name: not _is_ambient(name)))
     lengths = lengths_s(survey, rates)
     heads, anomalies = _heads(lengths, hints.healthy)
     learned = {head: {name: lengths[head][name] for name in heads[head][: 1 if anomalies else None]} for head in heads}
@@ -123,6 +126,10 @@ def draft_from(folder: Path, hints: Hints) -> Draft:
     return draft
 
 
+def _is_ambient(name: str) -> bool:
+    return bool(re.search(r"(?<![a-z])t?amb(?:ient|(?![a-z]))", name, re.IGNORECASE))
+
+
 def _heads(lengths: dict[str, dict[str, list[float]]], healthy: str) -> tuple[dict[str, list[str]], bool]:
     """And whether they are those of an anomaly monitor."""
     heads = {head: in_order(classes) for head, classes in lengths.items()}
@@ -144,6 +151,8 @@ def _size(draft: Draft) -> None:
         raise InputError(f"the captures have no channel to learn from: {reasons}")
     if rate_hz > sizes.SLOW_HZ:
         draft.character = character_of(list(survey.patterns), excerpts(survey, draft.rates))
+    else:
+        draft.character = Character(has_ambient=len(survey.patterns) > 1 and _is_ambient(next(iter(survey.patterns))))
     draft.rate_hz = sizes.lowered_rate_hz(rate_hz, draft.character)
     peak = max(max(-one.low, one.high) for each in survey.channels.values() for one in each)
     draft.full_scale = sizes.full_scale(peak, ANOMALY_HEADROOM if draft.anomalies else HEADROOM)

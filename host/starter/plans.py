@@ -13,6 +13,7 @@ SLIDING_ROWS = 16
 STEPS = 1500
 """Of gradient descent, which suffice for networks this small."""
 BATCH = 32
+VARY = Noted({"gain": 0.3, "speed": 0.04, "noise": 0.3}, "training windows, as on another day")
 HARMONICS = 13
 LOG2, COMPAND = {"kind": "log2"}, {"kind": "compand"}
 # The range leaves room for sound records beyond those seen. Unfamiliar ones are refused by the decision rule.
@@ -27,8 +28,9 @@ class Plan:
     stages: list[dict[str, Any]]
 
     def text(self, *, anomalies: bool) -> str:
-        room = {"headroom": 1.5, "room_below": 0.5} if anomalies else {}
-        first, *rest = *self.stages, TO_INT8 | room | {"max_outside": 1}
+        """A fault that no recording shows needs room in the range."""
+        room = {"headroom": 4, "room_below": 3} if "rows" in self.acquisition else {"headroom": 2, "room_below": 1}
+        first, *rest = *self.stages, TO_INT8 | (room if anomalies else {}) | {"max_outside": 1}
         pieces = [section("[acquisition]", self.acquisition), section("[[stages]]", first, f"{self.about}.")]
         return "".join(pieces + [section("[[stages]]", stage) for stage in rest])
 
@@ -38,7 +40,12 @@ def adc_bits(rate_hz: int, length: int) -> int:
     return 16 - (max(length // SLIDING_ROWS, 1) - 1).bit_length() * (rate_hz <= SLOW_HZ)
 
 
-def plans_for(rate_hz: int, length: int, channels: int, character: Character) -> Iterator[Plan]:
+def bands_for(channels: int, *, anomalies: bool) -> int:
+    """An anomaly monitor has a weight for each pair of values."""
+    return max(min(32, 128 // channels), 4) if anomalies else 64 if channels <= 3 else 32
+
+
+def plans_for(rate_hz: int, length: int, bands: int, character: Character) -> Iterator[Plan]:
     window = {"kind": "window", "length": Noted(length, f"samples: a verdict on each {length / rate_hz:.3g} s")}
     measures = {"kind": "rms", "gives": ["mean", "deviation", "span", "crest", "kurtosis"]}
     statistics = Plan("statistics", "Each channel's level, spread and peakiness", window, [measures, COMPAND])
@@ -46,23 +53,25 @@ def plans_for(rate_hz: int, length: int, channels: int, character: Character) ->
         rows = min(length, SLIDING_ROWS)
         each = Noted(length // rows, f"a verdict on the last {length / rate_hz:.3g} s")
         sliding = {"kind": "sliding", "rows": rows, "row_samples": each}
+        if character.has_ambient:
+            stages: list[dict[str, Any]] = [{"kind": "subtract_ambient"}]
+            yield Plan("rises", "Each channel's rise over the first, the ambient", sliding, stages)
         yield Plan("levels", "The readings themselves, a few summed at a time", sliding, [])
         yield statistics
     if length < 32:
         return
-    bands = 64 if channels <= 3 else 32
     frame = max(min(length, 128), length // 4)
     low_hz, high_hz = character.fundamental_hz or (rate_hz, rate_hz)
     frame = min(max(frame, 1 << math.ceil(math.log2(4 * rate_hz / low_hz))), length)
-    spectrum = {"kind": "spectrum", "frame": frame, "bands": min(bands, frame // 4)}
-    yield (plain := Plan("spectrum", "The spectrum, in even bands", window, [spectrum, LOG2]))
-    if rate_hz <= SLOW_HZ:
-        return
     for phases in character.phases:
         between = Noted([_short(0.8 * low_hz), _short(1.2 * high_hz)], "the range in which it is found")
         sequence = {"kind": "sequence", "phases": phases, "fundamental_hz": between}
         about = "The fundamental's symmetrical components, which show unbalance"
         yield Plan(f"sequence of {', '.join(phases)}", about, window, [sequence, COMPAND])
+    spectrum = {"kind": "spectrum", "frame": frame, "bands": min(bands, frame // 4)}
+    yield (plain := Plan("spectrum", "The spectrum, in even bands", window, [spectrum, LOG2]))
+    if rate_hz <= SLOW_HZ:
+        return
     middle_hz = (low_hz + high_hz) / 2
     if high_hz < 1.1 * low_hz and (orders := min(int(rate_hz / 2 / middle_hz - 0.6), HARMONICS)) >= 3:
         ends = {"low_hz": _short(middle_hz / 2), "high_hz": _short((orders + 0.5) * middle_hz)}
@@ -96,5 +105,8 @@ def learner(records: int, *, uneven: bool) -> str:
 def alarm(plan: Plan) -> str:
     """The network and the decision rule of an anomaly monitor."""
     network = {"source": "drivewatch.host.training.distance:Distance"}
-    after = Noted(plan.acquisition.get("rows", 2) + 1, "records unlike the healthy ones")
-    return section("[network]", network) + section("[decision]", {"kind": "alarm", "raise_after": after})
+    margin = Noted(3, "lower it for smaller faults, at the price of false alarms")
+    after = Noted(plan.acquisition.get("rows", 1) + 1, "records unlike the healthy ones")
+    return section("[network]", network) + section(
+        "[decision]", {"kind": "alarm", "margin": margin, "raise_after": after}
+    )

@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -97,8 +98,9 @@ def _from_template(source: Path, path: Path, data: Path | None, hints: Hints) ->
         raise InputError(f"{shipped.name} is {kinds[shipped.finds_anomalies]}. Or leave out --from")
     draft.take_sensor(sensor)
     tables = draft.heads_text() + draft.sensor_text(sensor.adc_bits)
+    more = shipped.data.model_dump(include={"overlap", "vary"}, exclude_defaults=True)
     kept = re.sub(r"(?m)^ambiguous = .*\n", "", without(text, "heads", "sensor", "data"))
-    text = f"{kept.rstrip()}\n\n{tables}{draft.data_text(data, path.parent, hints.rate_hz, shipped.data.overlap)}"
+    text = f"{kept.rstrip()}\n\n{tables}{draft.data_text(data, path.parent, hints.rate_hz, more)}"
     return text, _findings(draft) | _checked(_parsed(text, path), data)
 
 
@@ -118,50 +120,57 @@ def _checked(recipe: Recipe, data: Path) -> dict[str, Any]:
 def _from_data(draft: Draft, path: Path, data: Path, hints: Hints) -> tuple[str, dict[str, Any]]:
     from drivewatch.host.starter import trial
 
-    texts = {plan.name: text for plan, text in _candidates(draft, path, data, hints)}
-    recipes = {name: _parsed(text, path) for name, text in texts.items()}
-    name, recipe = next(iter(recipes.items()))
-    labelled = read_labelled(recipe, data)
-    split = split_recordings(recipe, labelled)
-    accuracies, problems, parts = {}, [], {}
-    # An anomaly monitor has no faults but the test's to choose by.
-    for name, recipe in list(recipes.items())[: 1 if draft.anomalies else None]:
+    candidates = _candidates(draft, path, data, hints)
+    first = _parsed(next(iter(candidates.values())), path)
+    labelled = read_labelled(first, data)
+    split = split_recordings(first, labelled)
+    accuracies: dict[str, float] = {}
+    problems, parts = [], {}
+    for name, text in candidates.items():
+        recipe = _parsed(text, path)
         try:
-            if (kind := recipe.acquisition.kind) not in parts:
-                parts[kind] = trial.parts_of(recipe, data, split)
+            if (key := (recipe.acquisition.kind, recipe.data.vary)) not in parts:
+                parts[key] = trial.parts_of(recipe, data, split)
+            # An anomaly monitor has no faults to choose by, but for the test's.
             if not draft.anomalies:
-                accuracies[name] = trial.validation_accuracy(recipe, *parts[kind])
+                accuracies[name] = trial.validation_accuracy(recipe, *parts[key])
         except InputError as error:
             problems.append(str(error))
-    name = list(accuracies)[trial.best(list(accuracies.values()))] if accuracies else next(iter(recipes))
-    found = {"front_end": name, "tried": accuracies, "split": describe_split(recipe, labelled, split)["method"]}
-    return texts[name], _findings(draft) | found | {"problem": problems[0] if problems and not accuracies else None}
+        if draft.anomalies or accuracies.get(name) == 1:
+            break
+    name = list(accuracies)[trial.best(list(accuracies.values()))] if accuracies else next(iter(candidates))
+    found = {"front_end": name, "tried": accuracies, "split": describe_split(first, labelled, split)["method"]}
+    return candidates[name], _findings(draft) | found | {
+        "problem": problems[0] if problems and not accuracies else None
+    }
 
 
-def _candidates(draft: Draft, path: Path, data: Path, hints: Hints) -> list[tuple[plans.Plan, str]]:
-    """Each with its whole recipe. They share their sensor and their split."""
+def _candidates(draft: Draft, path: Path, data: Path, hints: Hints) -> dict[str, str]:
+    """Whole recipes by their front end's name, in order of preference. They share their sensor and their split."""
     counts = list(sizes.records_of(next(iter(draft.lengths_s.values())), draft.length / draft.rate_hz).values())
     training = math.ceil(0.7 * sum(counts)) or 1
-    top = section(
-        "", {"format": 1, "name": _name(path)}, "Written by drivewatch init. docs/recipes.md explains each key."
-    )
-    top += draft.heads_text() + draft.sensor_text(plans.adc_bits(draft.rate_hz, draft.length))
-    found = []
-    for plan in plans.plans_for(draft.rate_hz, draft.length, len(draft.survey.patterns), draft.character):
+    about = "Written by drivewatch init. docs/recipes.md explains each key."
+    top = section("", {"format": 1, "name": _name(path)}, about) + draft.heads_text()
+    top += draft.sensor_text(plans.adc_bits(draft.rate_hz, draft.length))
+    bands = plans.bands_for(len(draft.survey.patterns), anomalies=draft.anomalies)
+    # Classes may differ in nothing but gain or speed, so each front end is also tried without varying those.
+    ways = [False] if draft.anomalies or draft.rate_hz <= sizes.SLOW_HZ else [True, False]
+    found, refusals = {}, []
+    for varied, plan in product(ways, plans.plans_for(draft.rate_hz, draft.length, bands, draft.character)):
         overlap = 1 if "rows" in plan.acquisition else min(math.ceil(TRAINING_WINDOWS / training), MAX_OVERLAP)
         records = training * plan.acquisition.get("rows", overlap)
-        rest = plans.alarm(plan) if draft.anomalies else plans.learner(records, uneven=max(counts) > 2 * min(counts))
-        text = top + draft.data_text(data, path.parent, hints.rate_hz, overlap)
-        text += plan.text(anomalies=draft.anomalies) + rest
+        more = {"overlap": overlap} if overlap > 1 else {}
+        text = top + draft.data_text(data, path.parent, hints.rate_hz, more | ({"vary": plans.VARY} if varied else {}))
+        text += plan.text(anomalies=draft.anomalies)
+        text += plans.alarm(plan) if draft.anomalies else plans.learner(records, uneven=max(counts) > 2 * min(counts))
         # A stage knows best what it cannot do with such a record.
         try:
             _parsed(text, path)
+            found[plan.name + " (unvaried)" * (varied != ways[0])] = text
         except InputError as error:
-            refusal = error
-        else:
-            found.append((plan, text))
+            refusals.append(error)
     if not found:
-        raise refusal
+        raise refusals[0]
     return found
 
 
@@ -171,6 +180,7 @@ def _findings(draft: Draft) -> dict[str, Any]:
         "captures": len(draft.survey.seen),
         "labels": draft.labelling.found,
         "seconds": seconds,
+        "fewest_recordings": min(len(each) for classes in draft.lengths_s.values() for each in classes.values()),
         "captured_hz": [min(draft.rates), max(draft.rates)],
         "fundamental_hz": draft.character.fundamental_hz,
         "phases": list(draft.character.phases),

@@ -65,12 +65,16 @@ class Survey:
 
     def choose(self, wanted: Sequence[str]) -> None:
         """Keeps those channels in that order, or by default all that vary."""
-        if names := [_only(name, self) for name in wanted]:
-            self.patterns = {name: self.patterns[name] for name in names}
-            self.channels, self.left_out = {name: self.channels[name] for name in names}, {}
+        if wanted:
+            self.keep([_only(name, self) for name in wanted])
+            self.left_out = {}
         for name, each in [] if wanted else list(self.channels.items()):
             if all(one.low == one.high for one in each):
                 self.leave_out(name, "constant")
+
+    def keep(self, names: Sequence[str]) -> None:
+        self.patterns = {name: self.patterns[name] for name in names}
+        self.channels = {name: self.channels[name] for name in names}
 
     def leave_out(self, name: str, reason: str) -> None:
         del self.patterns[name], self.channels[name]

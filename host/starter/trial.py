@@ -27,7 +27,8 @@ def parts_of(recipe: Recipe, folder: Path, split: Split) -> tuple[Dataset, Datas
     recordings = {part: list(captured(recipe, part, folder, split.parts)) for part in PARTS}
     datasets = {part: dataset_of(recipe, recordings[part], part) for part in PARTS}
     require_enough(recipe, datasets)
-    return datasets["train"], dataset_of(recipe, recordings["validation"], "train")
+    unvaried = recipe.model_copy(update={"data": recipe.data.model_copy(update={"vary": None})})
+    return datasets["train"], dataset_of(unvaried, recordings["validation"], "train")
 
 
 def validation_accuracy(recipe: Recipe, training: Dataset, validation: Dataset) -> float:
