@@ -18,7 +18,7 @@ from drivewatch.host.data_settings import PARTS, Part
 from drivewatch.host.download import downloaded
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.chain import Frontend
-from drivewatch.host.frontend.stage import BATCH_VALUES, Acquisition, Integers, Record
+from drivewatch.host.frontend.stage import Acquisition, Integers, Record, batch_records
 from drivewatch.host.labels import Labelled, read_labelled
 from drivewatch.host.labels import capture_entries as capture_entries
 from drivewatch.host.labels import stretches as stretches
@@ -83,7 +83,7 @@ class Dataset:
         self, frontend: Frontend, recipe: Recipe, description: str
     ) -> Iterator[tuple[dict[str, Integers], NDArray[np.uint8]]]:
         """What `Frontend.apply` gives, batch after batch."""
-        size = max(BATCH_VALUES // int(np.prod(recipe.network_input.shape)), 1)
+        size = batch_records(recipe.signals.values())
         for start in progress(range(0, len(self), size), description):
             batch = self[start : start + size]
             yield frontend.apply(batch.values, batch.references, batch.reasons)
