@@ -134,7 +134,7 @@ def _shares(monitor: Monitor, recordings: Iterator[Recording]) -> dict[str, Any]
         healthy = dataset.classes == 0
         shares["false_alarms"] = float(np.mean((answered & ~agrees)[healthy])) if healthy.any() else None
     refusals = reasons[reasons != Reason.NONE]
-    return shares | {"reason": Reason(np.bincount(refusals).argmax()).name.lower() if len(refusals) else None}
+    return shares | {"reason": Reason(int(np.bincount(refusals).argmax())).name.lower() if len(refusals) else None}
 
 
 def _deviations(sample: list[Recording]) -> NDArray[np.float64]:

@@ -20,7 +20,7 @@ def compare_footprints(a: Path, b: Path, fail_over: Sequence[str] = ()) -> dict[
     before, after = _named(read_reports(a), read_reports(b))
     if not (common := [name for name in before if name in after]):
         raise InputError(f"{a} and {b} have no build in common: one has {_some(before)}, and the other {_some(after)}")
-    pairs = [{"name": name} | _pair(before[name], after[name], limits) for name in common]
+    pairs = [_pair(name, before[name], after[name], limits) for name in common]
     alone = {"a": [name for name in before if name not in after], "b": [name for name in after if name not in before]}
     failed = [f"{pair['name']}: {failure}" for pair in pairs for failure in failures(pair["totals"], limits)]
     if limits:
@@ -52,12 +52,13 @@ def _named(*sides: Report | dict[str, Report]) -> list[dict[str, Report]]:
     return named
 
 
-def _pair(a: Report, b: Report, limits: Mapping[str, Limit]) -> dict[str, Any]:
+def _pair(name: str, a: Report, b: Report, limits: Mapping[str, Limit]) -> dict[str, Any]:
     settings = {key: {"a": getattr(a, key), "b": getattr(b, key)} for key in SETTINGS}
     settings["test_data"] = {"a": _test_data(a), "b": _test_data(b)}
     totals = {key: _both(figure.of(a), figure.of(b)) for key, figure in FIGURES.items()}
     heads_a, heads_b = (each.accuracy.heads if each.accuracy else {} for each in (a, b))
     return {
+        "name": name,
         "settings": settings,
         "differs": [key for key, both in settings.items() if both["a"] != both["b"]],
         "totals": totals,

@@ -124,7 +124,7 @@ def _report(path: Path, content: Any) -> Report:
     if not _is_footprint(content):
         raise InputError(f"{path} is not a footprint report; name a build, or a copy of its {FOOTPRINT}")
     if (version := content.get("format")) != FORMAT_VERSION:
-        raise InputError(f"{path} has format {version}, but this drivewatch reads {FORMAT_VERSION}; build again")
+        raise InputError(f"{path} has format {version!r}, but this drivewatch reads {FORMAT_VERSION}; build again")
     try:
         return Report.model_validate(content)
     except ValidationError as error:

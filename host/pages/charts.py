@@ -73,7 +73,7 @@ def heat_map(values: NDArray, across: str, up: str, levels: Span) -> Chart:
     """`values` are [across, up, pictures]."""
     images = []
     for picture in values.T:
-        imsave(png := io.BytesIO(), picture, *levels, origin="lower", format="png", metadata={"Software": None})
+        imsave(png := io.BytesIO(), picture, *levels, origin="lower", format="png")
         images.append(f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}")
     return Chart(Axis(across, 0, 1, {}), Axis.over(up, (0.5, values.shape[1] + 0.5), whole=True), images=images)
 
