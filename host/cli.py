@@ -1,6 +1,7 @@
 """The `drivewatch` command."""
 
 import importlib
+import io
 import json
 import pkgutil
 import sys
@@ -40,6 +41,8 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main(app: typer.Typer = app) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' names need not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # Without --json, typer itself reports a faulty command line, with the usage.
         sys.exit(app(standalone_mode="--json" not in sys.argv) or 0)

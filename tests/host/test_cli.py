@@ -1,7 +1,12 @@
+import io
 import subprocess
 import sys
 from importlib.metadata import version
 
+import pytest
+import typer
+
+from drivewatch.host.cli import main
 from tests.host.tones import command
 
 SLOW_IMPORTS = {"jinja2", "matplotlib", "numpy", "pyocd", "rich", "scipy", "torch"}
@@ -25,3 +30,13 @@ def test_the_version_is_the_packages():
 def test_a_faulty_command_line_is_one_json_object_too(capsys):
     assert "--output" in command(capsys, "compile", "igbt", status=2)["error"]
     assert "--fast" in command(capsys, "compile", "igbt", "--fast", status=2)["error"]
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    app = typer.Typer()
+    app.command("show")(lambda: print("überhitzt", flush=True))
+    monkeypatch.setattr(sys, "argv", ["drivewatch"])
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "ascii"))
+    with pytest.raises(SystemExit, match="0"):
+        main(app)
+    assert printed.getvalue() == b"\\xfcberhitzt\n"
