@@ -7,7 +7,7 @@ import sys
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -68,8 +68,10 @@ def checkpoints_for(output: Path, identity: str) -> Iterator[Checkpoints]:
     """Those of the last run to this output, if it had the same identity. They go when the run ends, or diverges."""
     root = user_cache_path("drivewatch") / "checkpoints"
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for abandoned in [path.parent for path in root.glob("*/*") if path.stat().st_mtime < time.time() - KEPT_S]:
-        shutil.rmtree(abandoned, ignore_errors=True)
+    for other in root.iterdir():
+        with suppress(FileNotFoundError):  # Its run may just have ended.
+            if max(path.stat().st_mtime for path in (other, *other.rglob("*"))) < time.time() - KEPT_S:
+                shutil.rmtree(other)
     place = root / digest(output.resolve())
     try:
         lock = FileLock(place / "lock", blocking=False).acquire()

@@ -136,7 +136,7 @@ def _above(alarm: AlarmSettings, healthy: Tensor) -> Bounds:
 
 
 def _offset(records: Tensor) -> Tensor:
-    """With lasting offsets from one int8 step to the whole range: of one channel or band, all alike, or each its own."""
+    """With lasting offsets from one int8 step to the whole range: of one channel, all alike, or each its own."""
     count = min(PROBES, max((1 << 24) // records[0].numel(), 256))
     chosen, width = records[torch.arange(count) * len(records) // count], records[0, 0].numel()
     one, each = nn.functional.one_hot(torch.randint(width, (count,)), width), torch.randn(count, width)

@@ -67,15 +67,15 @@ def best_device() -> torch.device:
 def create_network(recipe: Recipe, plugin: Plugin | None = None) -> nn.Module:
     """A module that takes [batch, *the front end's shape] and gives the logits of all heads, or a critic's score."""
     torch.manual_seed(seed_of(recipe))
-    plugin, shape, wanted = plugin or recipe.network, recipe.network_input.shape, (1, recipe.logits)
+    plugin, shape, wanted = plugin or recipe.network, recipe.network_input.shape, (2, recipe.logits)
     network = plugin.create(nn.Module, shape, recipe.classes).eval()
     try:
-        given = network(torch.zeros(1, *shape))
+        given = network(torch.zeros(2, *shape))
     except Exception as error:  # It may be the user's own code.
         raise InputError(f"{plugin.source} cannot take the front end's {shape}: {plugin.explain(error)}") from error
     if not isinstance(given, Tensor) or given.shape != wanted:
         what = f"logits of shape {tuple(given.shape)}" if isinstance(given, Tensor) else f"a {type(given).__name__}"
-        raise InputError(f"{plugin.source} gives {what}, but the heads need {wanted}")
+        raise InputError(f"{plugin.source} gives {what} for 2 records, but the heads need {wanted}")
     if not any(True for _ in network.parameters()):
         raise InputError(f"{plugin.source} has no parameters to train")
     return network
