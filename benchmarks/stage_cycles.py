@@ -1,4 +1,4 @@
-"""Modelled Cortex-M4 cycles of each front-end stage, as docs/frontend.md gives them. Exits with 1 if one is too slow.
+"""Modelled Cortex-M4 cycles of each front-end stage, as docs/stages.md gives them. Exits with 1 if one is too slow.
 
 Run it from the checkout: python -m benchmarks.stage_cycles [WORD...], for the cases whose names have one of the words.
 """
@@ -30,17 +30,18 @@ CASES = {
     "clarke": (3, 2048, 30, [{"kind": "clarke"}, RMS]),
     "park, by a channel": (4, 2048, 60, [{"kind": "park", "angle": "c3"}, RMS]),
     "park, by a found fundamental": (3, 2048, 250, [{"kind": "park", "fundamental_hz": [50, 150]}, RMS]),
-    "fortescue": (3, 2048, 100, [{"kind": "fortescue", "drop_bits": 1}, RMS]),
+    "fortescue": (3, 2048, 50, [{"kind": "fortescue", "drop_bits": 1}, RMS]),
     "spectrum, 256 samples": (1, 256, 200, [{"kind": "spectrum"}]),
     "spectrum": (1, 2048, 150, [{"kind": "spectrum"}]),
     "spectrum, 16,384 samples": (1, 16384, 150, [{"kind": "spectrum"}]),
     "spectrum, frames of 512": (1, 2048, 250, [{"kind": "spectrum", "frame": 512}]),
-    "sequence, fixed": (3, 2048, 150, [{"kind": "sequence", "fundamental_hz": 100}]),
-    "sequence, found": (3, 2048, 250, [{"kind": "sequence", "fundamental_hz": [50, 150]}]),
+    "sequence, fixed": (3, 2048, 80, [{"kind": "sequence", "fundamental_hz": 100}]),
+    "sequence, found": (3, 2048, 160, [{"kind": "sequence", "fundamental_hz": [50, 150]}]),
     "rms": (1, 2048, 6, [RMS]),
     "rms, with crest and kurtosis": (1, 2048, 25, [RMS | {"gives": ["rms", "crest", "kurtosis"]}]),
     "morlet, 32 lines of 32 bands": (1, 2048, 250, [morlet(32, 32, 100, 4000)]),
-    "scatter": (1, 2048, 1000, [scatter("dd8")]),
+    "scatter": (1, 2048, 400, [scatter("dd8")]),
+    "raster, one of two as its spectrum": (2, 4096, 400, [{"kind": "raster", "spectra": ["c1"]}]),
 }
 
 

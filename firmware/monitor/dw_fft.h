@@ -81,43 +81,64 @@ DW_INLINE void dw_fft_load(const dw_fft *fft, const int16_t *samples, uint32_t s
     }
 }
 
-/* The legs lie `gap` values apart, and have been turned. */
-DW_INLINE void dw_butterfly(int32_t *at, uint32_t gap, dw_complex b, dw_complex c, dw_complex d)
+/* Hides the sum from the compiler, which would otherwise keep each leg's address, and run out of registers. */
+DW_INLINE int32_t *dw_moved(int32_t *at, int32_t values)
 {
-    const dw_complex odd_sum = {c.real + d.real, c.imaginary + d.imaginary};
-    const dw_complex odd_difference = {c.real - d.real, c.imaginary - d.imaginary};
-    const int32_t real = at[0] >> 2, imaginary = at[1] >> 2;
-    at[0] = real + b.real + odd_sum.real;
-    at[2 * gap] = real + b.real - odd_sum.real;
-    at[gap] = real - b.real + odd_difference.imaginary;
-    at[3 * gap] = real - b.real - odd_difference.imaginary;
-    at[1] = imaginary + b.imaginary + odd_sum.imaginary;
-    at[2 * gap + 1] = imaginary + b.imaginary - odd_sum.imaginary;
-    at[gap + 1] = imaginary - b.imaginary - odd_difference.real;
-    at[3 * gap + 1] = imaginary - b.imaginary + odd_difference.real;
+    at += values;
+    __asm__("" : "+r"(at));
+    return at;
 }
 
-DW_INLINE dw_complex dw_quarter(const int32_t *at)
+/* A quarter of a point, turned unless `turns` is NULL. */
+DW_INLINE dw_complex dw_leg(const int32_t *at, const dw_complex *turns, uint32_t order)
 {
-    return (dw_complex){at[0] >> 2, at[1] >> 2};
+    return turns ? dw_turned(at[0], at[1], turns[order - 1]) : (dw_complex){at[0] >> 2, at[1] >> 2};
+}
+
+/* Its four legs lie `gap` values apart. Returns where the last is. */
+DW_INLINE int32_t *dw_butterfly(int32_t *at, int32_t gap, const dw_complex *turns)
+{
+    const dw_complex c = dw_leg(at = dw_moved(at, 2 * gap), turns, 1);
+    const dw_complex d = dw_leg(at = dw_moved(at, gap), turns, 3);
+    const dw_complex odd_sum = {c.real + d.real, c.imaginary + d.imaginary};
+    const dw_complex odd_difference = {c.real - d.real, c.imaginary - d.imaginary};
+    const dw_complex b = dw_leg(at = dw_moved(at, -2 * gap), turns, 2);
+    const dw_complex a = dw_leg(at = dw_moved(at, -gap), NULL, 0);
+    const dw_complex sum = {a.real + b.real, a.imaginary + b.imaginary};
+    const dw_complex difference = {a.real - b.real, a.imaginary - b.imaginary};
+    const dw_complex legs[] = {
+        {sum.real + odd_sum.real, sum.imaginary + odd_sum.imaginary},
+        {difference.real + odd_difference.imaginary, difference.imaginary - odd_difference.real},
+        {sum.real - odd_sum.real, sum.imaginary - odd_sum.imaginary},
+        {difference.real - odd_difference.imaginary, difference.imaginary + odd_difference.real},
+    };
+    DW_UNROLL
+    for (uint32_t leg = 0; leg < 4; leg++) {
+        at = leg ? dw_moved(at, gap) : at;
+        at[0] = legs[leg].real;
+        at[1] = legs[leg].imaginary;
+    }
+    return at;
+}
+
+/* The butterflies that share `turns`, from value `start` on. */
+DW_INLINE void dw_butterflies(const dw_fft *fft, int32_t *work, uint32_t start, uint32_t gap, const dw_complex *turns)
+{
+    const int32_t *last = work + fft->size - gap;
+    for (int32_t *at = work + start; (at = dw_butterfly(at, (int32_t)gap, turns)) < last;)
+        at += gap;
 }
 
 /* Joins transforms of `span` points in fours. */
 DW_INLINE void dw_fft_pass(const dw_fft *fft, int32_t *work, uint32_t span)
 {
-    const uint32_t gap = 2 * span;
-    const int32_t *end = work + fft->size;
-    for (int32_t *at = work; at != end; at += 4 * gap)
-        dw_butterfly(at, gap, dw_quarter(at + gap), dw_quarter(at + 2 * gap), dw_quarter(at + 3 * gap));
+    dw_butterflies(fft, work, 0, 2 * span, NULL);
     for (uint32_t point = 1; point < span; point++) {
-        const uint32_t angle = point * (fft->size / (4 * span));
+        uint32_t angle = point * (fft->size / (4 * span));
+        __asm__("" : "+r"(angle)); /* or each of the tables' ten addresses would be kept and stepped */
         const dw_complex once = {fft->sines[fft->size / 4 - angle], fft->sines[angle]};
-        const dw_complex twice = dw_twiddle(fft, 2 * angle), thrice = dw_twiddle(fft, 3 * angle);
-        for (uint32_t start = 2 * point; start < fft->size; start += 4 * gap) {
-            int32_t *at = work + start;
-            dw_butterfly(at, gap, dw_turned(at[gap], at[gap + 1], twice), dw_turned(at[2 * gap], at[2 * gap + 1], once),
-                         dw_turned(at[3 * gap], at[3 * gap + 1], thrice));
-        }
+        const dw_complex turns[] = {once, dw_twiddle(fft, 2 * angle), dw_twiddle(fft, 3 * angle)};
+        dw_butterflies(fft, work, 2 * point, 2 * span, turns);
     }
 }
 

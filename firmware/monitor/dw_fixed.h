@@ -52,6 +52,11 @@ DW_INLINE int32_t dw_clamp16(int32_t value)
 #endif
 }
 
+DW_INLINE int32_t dw_within(int64_t value, int32_t limit)
+{
+    return (int32_t)(value < -limit ? -limit : value > limit ? limit : value);
+}
+
 DW_INLINE uint64_t dw_square_size(int32_t real, int32_t imaginary)
 {
     return (uint64_t)((int64_t)real * real + (int64_t)imaginary * imaginary);
@@ -74,7 +79,8 @@ DW_INLINE int32_t dw_weighted_mean(const int16_t *values, uint32_t stride, uint3
 {
     const int16_t *mirror = values + (count - 1) * stride;
     int64_t sum = (int64_t)weight * -INT16_MIN + weight / 2; /* never negative, so that the division rounds down */
-    for (; values < mirror; values += stride, mirror -= stride)
+    DW_UNROLL_4
+    for (uint32_t pair = 0; pair < count / 2; pair++, values += stride, mirror -= stride)
         sum = dw_add_long(sum, *half++, *values + *mirror);
     if (count % 2)
         sum = dw_add_long(sum, *half, *values);

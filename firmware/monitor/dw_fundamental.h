@@ -6,23 +6,26 @@
 #include "dw_axes.h"
 
 #define DW_PHASOR_BITS 8
+#define DW_PHASOR_GUARD_BITS 4
+#define DW_PHASOR_LIMIT (1 << 23)
 #define DW_MAX_PRODUCTS 2048
-#define DW_CHUNK_SAMPLES 2048
+#define DW_CHUNK_PAIRS 2048
 
 typedef struct {
     const dw_axes *axes;
-    uint32_t frame, weight;   /* the samples, and the whole window's sum */
+    uint32_t frame, weight;   /* an even number of samples, and the whole window's sum */
     uint32_t lowest, highest; /* of the fundamental's step, its angle from one sample to the next */
     uint32_t stride, lag_count;
     const uint16_t *lags; /* none if the step is fixed */
     const int16_t *window, *wave;
 } dw_fundamental;
 
-/* What is known so far of one frame. Angles are those at its first sample. */
+/* What is known so far of one frame. Angles are those at its middle. */
 typedef struct {
-    int64_t sums[3][2]; /* of each axis times the windowed cosine, and sine */
-    uint64_t power;
-    int32_t means[3]; /* of the sources, and once all three are known of the axes */
+    int64_t sums[3][2]; /* of each source times the windowed cosine, and sine */
+    uint64_t power;     /* the sum of the space vector's squares */
+    int32_t means[3];
+    int32_t cosines; /* their sum, by which the means are taken out */
     uint32_t step;
     dw_complex zero, positive, negative;
 } dw_phasors;
@@ -30,103 +33,119 @@ typedef struct {
 DW_INLINE void dw_find_offset(const dw_fundamental *stage, const int16_t *frame, dw_phasors *found, uint32_t source)
 {
     const dw_axes *axes = stage->axes;
-    int32_t *means = found->means;
     if (source == 0) {
         memset(found, 0, sizeof *found);
         found->step = stage->lag_count ? 0 : stage->lowest;
     }
-    means[source] =
+    found->means[source] =
         dw_weighted_mean(frame + axes->sources[source], axes->channels, stage->frame, stage->window, stage->weight);
-    if (source == 2) {
-        const int32_t a = means[0], b = means[1], c = means[2];
-        DW_UNROLL
-        for (uint32_t axis = 0; axis < 3; axis++)
-            means[axis] = dw_project(axes, axis, a, b, c);
-    }
 }
 
-DW_INLINE int32_t dw_swing(const dw_fundamental *stage, const dw_phasors *found, uint32_t axis, const int16_t *sample)
+DW_INLINE dw_complex dw_swing(const dw_axes *axes, const int16_t *sample, dw_complex mean)
 {
-    return dw_clamp16(dw_axis(stage->axes, axis, sample) - found->means[axis]);
+    return (dw_complex){dw_clamp16(dw_axis(axes, DW_ALPHA, sample) - mean.real),
+                        dw_clamp16(dw_axis(axes, DW_BETA, sample) - mean.imaginary)};
 }
 
-/* How far the space vector turns in a lag. A longer lag refines the step, and the shorter has told its whole turns. */
-DW_INLINE void dw_refine_step(const dw_fundamental *stage, const int16_t *frame, dw_phasors *found, uint32_t number)
+DW_INLINE uint32_t dw_products(const dw_fundamental *stage, uint32_t lag)
 {
-    const uint32_t lag = stage->lags[number], channels = stage->axes->channels;
-    const uint32_t end = dw_least(stage->frame - lag, DW_MAX_PRODUCTS * stage->stride) * channels;
+    return dw_least((stage->frame - lag + stage->stride - 1) / stage->stride, DW_MAX_PRODUCTS);
+}
+
+/* Item 0 finds the space vector's power, and each later one how far it turns in a lag. A longer lag refines the step,
+ * and the shorter one has told its whole turns. */
+DW_INLINE void dw_turning(const dw_fundamental *stage, const int16_t *frame, dw_phasors *found, uint32_t item)
+{
+    const dw_axes *axes = stage->axes;
+    const uint32_t lag = item && stage->lag_count ? stage->lags[item - 1] : 0, hop = stage->stride * axes->channels;
+    const int32_t *means = found->means;
+    const dw_complex mean = {dw_project(axes, DW_ALPHA, means[0], means[1], means[2]),
+                             dw_project(axes, DW_BETA, means[0], means[1], means[2])};
     int64_t real = 0, imaginary = 0;
-    for (uint32_t at = 0; at < end; at += stage->stride * channels) {
-        const int16_t *now = frame + at, *later = now + lag * channels;
-        const int32_t x = dw_swing(stage, found, DW_ALPHA, now), y = dw_swing(stage, found, DW_BETA, now);
-        const int32_t later_x = dw_swing(stage, found, DW_ALPHA, later),
-                      later_y = dw_swing(stage, found, DW_BETA, later);
-        real = dw_add_long(dw_add_long(real, later_x, x), later_y, y);
-        imaginary = dw_add_long(dw_add_long(imaginary, later_y, x), later_x, -y);
+    for (uint32_t at = 0, end = dw_products(stage, lag) * hop; at < end; at += hop) {
+        const dw_complex now = dw_swing(axes, frame + at, mean);
+        const dw_complex later = dw_swing(axes, frame + at + lag * axes->channels, mean);
+        real = dw_add_long(dw_add_long(real, later.real, now.real), later.imaginary, now.imaginary);
+        imaginary = dw_add_long(dw_add_long(imaginary, later.imaginary, now.real), later.real, -now.imaginary);
+    }
+    if (!lag) {
+        found->power = (uint64_t)real;
+        return;
     }
     found->step += (uint32_t)((int32_t)(dw_angle_of(stage->wave, real, imaginary) - found->step * lag) / (int32_t)lag);
-    if (number + 1 == stage->lag_count && found->step >> 31)
+    if (item == stage->lag_count && found->step >> 31)
         found->step = -found->step;
 }
 
-DW_INLINE dw_complex dw_carrier(const dw_fundamental *stage, uint32_t time, uint32_t step, int32_t *weight)
-{
-    const dw_complex unit = dw_unit(stage->wave, time * step);
-    *weight = stage->window[dw_least(time, stage->frame - 1 - time)];
-    return (dw_complex){(*weight * unit.real + 0x4000) >> 15, (*weight * unit.imaginary + 0x4000) >> 15};
-}
-
+/* Samples that lie equally far from the middle share a carrier. */
 DW_INLINE void dw_correlate(const dw_fundamental *stage, const int16_t *frame, dw_phasors *found, uint32_t chunk)
 {
-    const int32_t *zero_row = stage->axes->matrix;
-    const uint32_t end = dw_least((chunk + 1) * DW_CHUNK_SAMPLES, stage->frame);
-    for (uint32_t time = chunk * DW_CHUNK_SAMPLES; time < end; time++) {
-        int32_t weight;
-        const dw_complex carrier = dw_carrier(stage, time, found->step, &weight);
-        uint32_t power = 0;
+    const dw_axes *axes = stage->axes;
+    const uint32_t end = dw_least((chunk + 1) * DW_CHUNK_PAIRS, stage->frame / 2), half_step = found->step / 2;
+    for (uint32_t time = chunk * DW_CHUNK_PAIRS; time < end; time++) {
+        const dw_complex unit = dw_unit(stage->wave, half_step * (stage->frame - 1 - 2 * time));
+        const int32_t cosine = (stage->window[time] * unit.real + 0x4000) >> 15;
+        const int32_t sine = (stage->window[time] * unit.imaginary + 0x4000) >> 15;
+        found->cosines += cosine;
         DW_UNROLL
-        for (uint32_t axis = zero_row[2] ? DW_ZERO : DW_ALPHA; axis < 3; axis++) {
-            const int32_t value = dw_swing(stage, found, axis, frame + time * stage->axes->channels);
-            found->sums[axis][0] = dw_add_long(found->sums[axis][0], value, carrier.real);
-            found->sums[axis][1] = dw_add_long(found->sums[axis][1], value, carrier.imaginary);
-            power += axis == DW_ZERO ? 0 : (uint32_t)(value * value);
+        for (uint32_t source = 0; source < 3; source++) {
+            const int16_t *samples = frame + axes->sources[source];
+            const int32_t early = samples[time * axes->channels],
+                          late = samples[(stage->frame - 1 - time) * axes->channels];
+            found->sums[source][0] = dw_add_long(found->sums[source][0], late + early, cosine);
+            found->sums[source][1] = dw_add_long(found->sums[source][1], late - early, sine);
         }
-        found->power += (uint64_t)power * (uint32_t)weight;
+    }
+}
+
+/* Each axis's share of the cosine, or of the sine. */
+DW_INLINE void dw_shares(const dw_fundamental *stage, const dw_phasors *found, uint32_t sine, int32_t shares[3])
+{
+    int64_t parts[3];
+    for (uint32_t source = 0; source < 3; source++) {
+        const int64_t offset = sine ? 0 : (int64_t)found->means[source] * 2 * found->cosines;
+        parts[source] =
+            (found->sums[source][sine] - offset) * (1 << (DW_PHASOR_BITS + DW_PHASOR_GUARD_BITS)) / stage->weight;
+    }
+    for (uint32_t axis = 0; axis < 3; axis++) {
+        const int32_t *row = stage->axes->matrix + 3 * axis;
+        const int64_t sum = row[0] * parts[0] + row[1] * parts[1] + row[2] * parts[2];
+        shares[axis] = dw_within(sum >> (stage->axes->bits + DW_PHASOR_GUARD_BITS), DW_PHASOR_LIMIT);
     }
 }
 
 DW_INLINE dw_reason dw_conclude(const dw_fundamental *stage, dw_phasors *found)
 {
-    int32_t parts[3][2];
-    for (uint32_t i = 0; i < 6; i++)
-        parts[i / 2][i % 2] = (int32_t)(found->sums[i / 2][i % 2] * (1 << DW_PHASOR_BITS) / stage->weight);
-    const int32_t *zero = parts[DW_ZERO], *alpha = parts[DW_ALPHA], *beta = parts[DW_BETA];
-    found->zero = (dw_complex){2 * zero[0], -2 * zero[1]};
-    found->positive = (dw_complex){alpha[0] + beta[1], beta[0] - alpha[1]};
-    found->negative = (dw_complex){alpha[0] - beta[1], -beta[0] - alpha[1]};
+    int32_t shares[2][3];
+    for (uint32_t part = 0; part < 2; part++)
+        dw_shares(stage, found, part, shares[part]);
+    const int32_t *cosine = shares[0], *sine = shares[1];
+    found->zero = (dw_complex){2 * cosine[DW_ZERO], -2 * sine[DW_ZERO]};
+    found->positive = (dw_complex){cosine[DW_ALPHA] + sine[DW_BETA], cosine[DW_BETA] - sine[DW_ALPHA]};
+    found->negative = (dw_complex){cosine[DW_ALPHA] - sine[DW_BETA], -cosine[DW_BETA] - sine[DW_ALPHA]};
     const uint64_t forward = dw_square_size(found->positive.real, found->positive.imaginary);
     const uint64_t backward = dw_square_size(found->negative.real, found->negative.imaginary);
-    const uint64_t power = found->power / stage->weight << 2 * DW_PHASOR_BITS;
-    if (found->step < stage->lowest || found->step > stage->highest || 4 * (forward + backward) <= power)
+    const bool faint = 4 * (forward + backward) * dw_products(stage, 0) >> 2 * DW_PHASOR_BITS <= found->power;
+    if (found->step < stage->lowest || found->step > stage->highest || faint)
         return DW_REASON_OPERATING_POINT;
     return backward > 4 * forward ? DW_REASON_SWAPPED : DW_REASON_NONE;
 }
 
 DW_INLINE uint32_t dw_fundamental_items(const dw_fundamental *stage)
 {
-    return 3 + stage->lag_count + (stage->frame + DW_CHUNK_SAMPLES - 1) / DW_CHUNK_SAMPLES;
+    return 4 + stage->lag_count + (stage->frame / 2 + DW_CHUNK_PAIRS - 1) / DW_CHUNK_PAIRS;
 }
 
-/* A frame has an item for each source's offset, each lag and each chunk. Only the last can refuse. */
+/* A frame has an item for each source's offset, the power, each lag and each chunk. Only the last can refuse. */
 DW_INLINE dw_reason dw_fundamental_item(const dw_fundamental *stage, const int16_t *frame, dw_phasors *found,
                                         uint32_t item)
 {
     if (item < 3)
         dw_find_offset(stage, frame, found, item);
-    else if (item < 3 + stage->lag_count)
-        dw_refine_step(stage, frame, found, item - 3);
+    else if (item < 4 + stage->lag_count)
+        dw_turning(stage, frame, found, item - 3);
     else
-        dw_correlate(stage, frame, found, item - 3 - stage->lag_count);
+        dw_correlate(stage, frame, found, item - 4 - stage->lag_count);
     return item + 1 == dw_fundamental_items(stage) ? dw_conclude(stage, found) : DW_REASON_NONE;
 }
 

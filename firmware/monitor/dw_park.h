@@ -7,6 +7,7 @@
 typedef struct {
     const dw_axes *axes;
     const int16_t *wave;
+    uint32_t frame; /* in which the fundamental was found */
     uint32_t angle_channel;
     uint32_t count_angle; /* the angle of one count of that channel; 0 to follow the fundamental instead */
 } dw_park;
@@ -30,7 +31,8 @@ DW_INLINE void dw_park_apply(const dw_park *stage, const dw_phasors *found, cons
     uint32_t angle = 0, step = 0;
     if (!stage->count_angle) {
         step = found->step;
-        angle = dw_angle_of(stage->wave, found->positive.real, found->positive.imaginary) + first * step;
+        angle = dw_angle_of(stage->wave, found->positive.real, found->positive.imaginary);
+        angle += first * step - step / 2 * (stage->frame - 1);
     }
     output += first * (axes->other_count + 2);
     for (const int16_t *sample = record + first * axes->channels; sample != end; sample += axes->channels) {

@@ -9,6 +9,7 @@
 
 typedef struct {
     const dw_fundamental *fundamental;
+    uint32_t hop; /* the samples from one line to the next */
     bool relative;
     uint32_t count;
     const uint8_t *places; /* of the values given, among all that are worked out */
@@ -17,8 +18,7 @@ typedef struct {
 /* One part of a phasor, from that of its product with the positive one's conjugate. */
 DW_OUTLINE int32_t dw_referred_part(int64_t product, int32_t size, bool relative)
 {
-    const int64_t part = relative ? product / size * (1 << DW_RATIO_BITS) / size : product / size;
-    return (int32_t)(part < -DW_RATIO_LIMIT ? -DW_RATIO_LIMIT : part > DW_RATIO_LIMIT ? DW_RATIO_LIMIT : part);
+    return dw_within(relative ? product / size * (1 << DW_RATIO_BITS) / size : product / size, DW_RATIO_LIMIT);
 }
 
 /* Its real part, its imaginary part and its size. */
@@ -47,7 +47,7 @@ DW_INLINE dw_reason dw_sequence_apply(const dw_sequence *stage, const int16_t *r
                                       int32_t *lines, dw_reason reason, uint32_t first, uint32_t last)
 {
     const dw_fundamental *fundamental = stage->fundamental;
-    const uint32_t items = dw_fundamental_items(fundamental), values = fundamental->frame * fundamental->axes->channels;
+    const uint32_t items = dw_fundamental_items(fundamental), values = stage->hop * fundamental->axes->channels;
     for (uint32_t item = first; item < last && !reason; item++) {
         reason = dw_fundamental_item(fundamental, record + item / items * values, found, item % items);
         if (item % items == items - 1)

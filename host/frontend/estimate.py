@@ -181,7 +181,7 @@ class EstimateSettings(StageSettings):
             raise ValueError(f"stage estimate needs {channels * self.parts} heads of {len(self.edges)} classes each")
 
     def output(self, signal: Signal) -> Signal:
-        signal.require(2, np.int32)
+        signal.require_waveform(wide=True)
         bins, channels = signal.shape
         if signal.ideal_means is None or bins % 8 or not 4 * self.harmonics <= bins <= 2048:
             raise ValueError(f"takes an averaged period of {4 * self.harmonics} to 2048 bins, a multiple of 8")

@@ -17,6 +17,8 @@ Frequency = PositiveFloat | tuple[PositiveFloat, PositiveFloat]
 """Fixed, or the range in which it is found."""
 PHASOR_BITS = 8
 """Those of a phasor that are fractions of a count of the axes."""
+GUARD_BITS = 4
+LIMIT = 1 << 23
 MAX_PRODUCTS = 2048
 MIN_CYCLES = 2
 RANGE_MARGIN = 0.05
@@ -24,7 +26,7 @@ RANGE_MARGIN = 0.05
 
 
 class Phasors(NamedTuple):
-    """The real part first, and then an axis of frames. Angles are those at the frame's first sample."""
+    """The real part first, and then an axis of frames. Angles are those at the frame's middle."""
 
     zero: Longs
     positive: Longs
@@ -42,34 +44,48 @@ class Fundamental:
     window: NDArray[np.int16]
 
     def of(self, frames: Integers) -> Phasors:
-        """For [frames, time, channels]."""
-        (lowest, highest, stride, *lags), weights = self.search.tolist(), whole(self.window, frames.shape[1])
-        means = weighted_mean(frames[..., self.axes.sources].swapaxes(1, 2), weights).swapaxes(1, 2)
-        axes = np.moveaxis(saturate16(self.axes.axes(frames) - self.axes.project(means)), 2, 0).astype(np.int64)
-        steps = _find(axes[1], axes[2], stride, lags) if lags else np.full(len(frames), lowest)
-        cosine, sine = (weights * each + 0x4000 >> 15 for each in unit(steps[:, None] * np.arange(len(weights))))
-        total = int(weights.sum())
-        (zero_cos, alpha_cos, beta_cos), (zero_sin, alpha_sin, beta_sin) = (
-            quotient(np.einsum("aft,ft->af", axes, carrier) << PHASOR_BITS, total) for carrier in (cosine, sine)
-        )
+        """For [frames, time, channels]. An odd last sample is left out."""
+        (lowest, highest, stride, *lags), weights = self.search.tolist(), whole(self.window, 2 * len(self.window))
+        sources = frames[:, : len(weights), self.axes.sources].astype(np.int64)
+        means = weighted_mean(sources.swapaxes(1, 2), weights)[..., 0]
+
+        def turning(lag: int) -> tuple[Longs, Longs, int]:
+            now = np.arange(0, len(weights) - lag, stride)[:MAX_PRODUCTS]
+            (_, x, y), (_, later_x, later_y) = (self._swings(sources[:, at], means) for at in (now, now + lag))
+            return (later_x * x + later_y * y).sum(axis=1), (later_y * x - later_x * y).sum(axis=1), len(now)
+
+        # A longer lag refines the step, and the shorter one has told its whole turns.
+        steps = np.full(len(frames), 0 if lags else lowest)
+        for lag in lags:
+            steps += quotient(signed(angle_of(*turning(lag)[:2]) - steps * lag), lag)
+        steps, (power, _, count) = np.abs(signed(steps)), turning(0)
+
+        (zero_cos, alpha_cos, beta_cos), (zero_sin, alpha_sin, beta_sin) = self._correlate(sources, means, steps)
         positive = np.array([alpha_cos + beta_sin, beta_cos - alpha_sin])
         negative = np.array([alpha_cos - beta_sin, -beta_cos - alpha_sin])
         forward, backward = (positive**2).sum(axis=0), (negative**2).sum(axis=0)
-        power = (axes[1] ** 2 + axes[2] ** 2) @ weights // total << 2 * PHASOR_BITS
-        absent = (steps < lowest) | (steps > highest) | (4 * (forward + backward) <= power)
+        absent = (steps < lowest) | (steps > highest) | (4 * (forward + backward) * count >> 2 * PHASOR_BITS <= power)
         reasons = np.select([absent, backward > 4 * forward], [Reason.OPERATING_POINT, Reason.SWAPPED])
         return Phasors(2 * np.array([zero_cos, -zero_sin]), positive, negative, steps, reasons.astype(np.uint8))
 
+    def _swings(self, sources: Longs, means: Longs) -> Longs:
+        """[axis, frame, time]."""
+        swings = saturate16(self.axes.project(sources) - self.axes.project(means)[:, None])
+        return np.moveaxis(swings, 2, 0).astype(np.int64)
 
-def _find(alpha: Longs, beta: Longs, stride: int, lags: list[int]) -> Longs:
-    """How far the space vector turns in each lag. A longer lag refines the step, and the shorter tells its turns."""
-    steps = np.zeros(len(alpha), np.int64)
-    for lag in lags:
-        now = np.arange(0, alpha.shape[1] - lag, stride)[:MAX_PRODUCTS]
-        x, y, later_x, later_y = alpha[:, now], beta[:, now], alpha[:, now + lag], beta[:, now + lag]
-        turned = angle_of((later_x * x + later_y * y).sum(axis=1), (later_y * x - later_x * y).sum(axis=1))
-        steps += quotient(signed(turned - steps * lag), lag)
-    return np.abs(signed(steps))
+    def _correlate(self, sources: Longs, means: Longs, steps: Longs) -> Longs:
+        """[cosine or sine, axis, frame]. Samples that lie equally far from the middle share a carrier."""
+        half, window = len(self.window), self.window.astype(np.int64)
+        early, late = sources[:, :half], sources[:, : half - 1 : -1]
+        cosine, sine = (
+            window * part + 0x4000 >> 15 for part in unit((steps[:, None] >> 1) * np.arange(2 * half - 1, 0, -2))
+        )
+        sums = [
+            np.einsum("fts,ft->sf", *pair)
+            for pair in ((late + early - 2 * means[:, None], cosine), (late - early, sine))
+        ]
+        parts = quotient(np.array(sums) << PHASOR_BITS + GUARD_BITS, 2 * int(window.sum()))
+        return np.asarray(self.axes.matrix @ parts >> self.axes.bits + GUARD_BITS).clip(-LIMIT, LIMIT)
 
 
 def design_fundamental(fundamental_hz: Frequency, signal: Signal, frame: int) -> dict[str, Any]:
@@ -92,5 +108,5 @@ def design_fundamental(fundamental_hz: Frequency, signal: Signal, frame: int) ->
         while lags[-1] < frame // 2:
             lags.append(min(4 * lags[-1], frame // 2))
     limits = (round(TURN * hz / signal.rate_hz) for hz in (low_hz * (1 - margin), high_hz * (1 + margin)))
-    stride = max(int(signal.rate_hz / (32 * high_hz)), 1)
-    return {"search": np.array([*limits, stride, *lags], np.uint32), "window": window("hann", frame)}
+    stride = max(int(signal.rate_hz / (12 * high_hz)), 1)
+    return {"search": np.array([*limits, stride, *lags], np.uint32), "window": window("hann", frame - frame % 2)}

@@ -36,7 +36,8 @@ class Park(Checking, OnAxes):
             reasons = np.zeros(len(values), np.uint8)
         else:
             found = Fundamental(self, self.search, self.window).of(values)
-            angles = angle_of(*found.positive)[:, None] + found.steps[:, None] * np.arange(values.shape[1])
+            starts = angle_of(*found.positive) - (found.steps >> 1) * (2 * len(self.window) - 1)
+            angles = starts[:, None] + found.steps[:, None] * np.arange(values.shape[1])
             reasons = found.reasons
         (cosine, sine), (_, alpha, beta) = unit(angles), np.moveaxis(self.axes(values), 2, 0)
         turned = np.stack([alpha * cosine + beta * sine, beta * cosine - alpha * sine], axis=2) + 0x4000 >> 15

@@ -4,6 +4,7 @@ A stage comes as two classes. Its settings are a table of the recipe, and design
 integers and integer arrays, which a bundle stores and the firmware is built from.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,7 @@ Reals = NDArray[np.floating[Any]]
 Labelled = Callable[[], tuple[Integers, Integers]]
 """Computes all training records as they reach a stage, and their classes as [records, heads]."""
 BATCH_VALUES = 1 << 19
-"""Of the network's input in one batch, which bounds the memory that the stages and the interpreter need."""
+"""Of any one signal in a batch, which bounds the memory that the stages and the interpreter need."""
 WAVEFORM_BITS = 15
 """Filters and rotations scale a waveform to this width, which keeps fractions of a count and one bit of headroom."""
 ESTIMATES = "estimates"
@@ -101,13 +102,6 @@ class Signal:
     def lines(self, shape: tuple[int, int, int], hop: float, **more: Any) -> "Signal":
         """Features of this waveform, in lines that lie `hop` samples apart."""
         return Signal(shape, np.int32, self.rate_hz / hop, **{"band_hz": self.band_hz} | more)
-
-    def require(self, dimensions: int, *dtypes: type[np.integer[Any]]) -> None:
-        if len(self.shape) != dimensions or self.dtype not in dtypes:
-            wanted = " or ".join(dtype.__name__ for dtype in dtypes)
-            raise ValueError(
-                f"takes {wanted} in {dimensions} dimensions, but is given {self.dtype.__name__} of shape {self.shape}"
-            )
 
 
 @dataclass(frozen=True)
@@ -216,6 +210,11 @@ class StageSettings(Settings, ABC):
     @abstractmethod
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Stage:
         """`examples` are all the training records as they reach this stage, computed only if they are asked for."""
+
+
+def batch_records(signals: Iterable[Signal]) -> int:
+    """How many records to take through the stages at a time."""
+    return max(BATCH_VALUES // max(math.prod(signal.shape) for signal in signals), 1)
 
 
 def none_of(values: Integers) -> Flags:

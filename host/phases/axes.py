@@ -10,7 +10,7 @@ from drivewatch.host.frontend.axes import OnAxes
 from drivewatch.host.frontend.fixed import whole
 from drivewatch.host.phases.plan import Buffer, Plan
 
-_CHUNK_SAMPLES = 2048
+_CHUNK_PAIRS = 2048
 _WAVE = "sine_wave"
 
 
@@ -33,10 +33,10 @@ class Search:
 
 
 def lay_out_fundamental(
-    plan: Plan, axes: str, wave: str, frame: int, search: NDArray[np.uint32], window: NDArray[np.int16]
+    plan: Plan, axes: str, wave: str, search: NDArray[np.uint32], window: NDArray[np.int16]
 ) -> Search:
     """Its constants, and the buffer in which the phase about to be added finds it."""
-    lowest, highest, stride, *lags = search.tolist()
+    (lowest, highest, stride, *lags), frame = search.tolist(), 2 * len(window)
     settings = plan.settings(
         "fundamental",
         axes=axes,
@@ -50,6 +50,6 @@ def lay_out_fundamental(
         window=window,
         wave=wave,
     )
-    items = 3 + len(lags) + -(-frame // _CHUNK_SAMPLES)
-    cycles = 3000 + max(8 * frame, 150 * min(frame, _CHUNK_SAMPLES))
-    return Search(settings, plan.structures("PHASORS", "dw_phasors", 96), items, cycles)
+    items = 4 + len(lags) + -(-len(window) // _CHUNK_PAIRS)
+    cycles = 3000 + 100 * min(frame, _CHUNK_PAIRS)
+    return Search(settings, plan.structures("PHASORS", "dw_phasors", 104), items, cycles)

@@ -1,5 +1,3 @@
-import math
-
 from drivewatch.host.frontend.fortescue import Fortescue
 from drivewatch.host.frontend.stage import Signal
 from drivewatch.host.phases.plan import Plan, refusal
@@ -7,6 +5,6 @@ from drivewatch.host.phases.plan import Plan, refusal
 
 def lay_out(plan: Plan, stage: Fortescue, output: Signal) -> None:
     plan.settings("fortescue", matrix=stage.matrix, shift=stage.shift, wide=plan.wide)
-    check = refusal(f"dw_fortescue_apply(&fortescue, {plan.read()}, FORTESCUE, first, last)", stage.refusal)
-    plan.latest = plan.buffer("FORTESCUE", output.dtype, math.prod(output.shape))
+    phases, components = plan.read(), plan.overwrite("FORTESCUE", output)
+    check = refusal(f"dw_fortescue_apply(&fortescue, {phases}, {components}, first, last)", stage.refusal)
     plan.phase(stage.kind, check, output.shape[0], 200, output, may_refuse=True)

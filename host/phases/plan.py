@@ -179,8 +179,8 @@ class Plan:
         return self.phase(kind, [f"memcpy({self.latest.name}, {line}, {self.latest.bytes});"], 1, 10 * values, output)
 
     def overwrite(self, name: str, output: Signal) -> str:
-        """Where the phase about to be added puts a waveform: over its input, unless a later record needs that."""
-        if self.latest.last_phase == math.inf:
+        """Where the phase about to be added puts a waveform: over an int16 input, unless a later record needs that."""
+        if self.latest.last_phase == math.inf or self.wide:
             self.latest = self.buffer(name, output.dtype, math.prod(output.shape))
         return self.read()
 

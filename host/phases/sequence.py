@@ -7,10 +7,10 @@ from drivewatch.host.phases.plan import Plan
 
 
 def lay_out(plan: Plan, stage: Sequence, output: Signal) -> None:
-    record, frame = plan.read(), plan.signal.shape[0] // stage.lines
-    search = lay_out_fundamental(plan, lay_out_axes(plan, stage), lay_out_wave(plan), frame, stage.search, stage.window)
+    record, hop = plan.read(), plan.signal.shape[0] // stage.lines
+    search = lay_out_fundamental(plan, lay_out_axes(plan, stage), lay_out_wave(plan), stage.search, stage.window)
     fields = {"relative": stage.relative, "count": len(stage.places), "places": stage.places}
-    settings = plan.settings(stage.kind, fundamental=search.settings, **fields)
+    settings = plan.settings(stage.kind, fundamental=search.settings, hop=hop, **fields)
     plan.latest = plan.buffer("SEQUENCE", output.dtype, math.prod(output.shape))
     call = f"dw_sequence_apply({settings}, {record}, {search.found.name}, SEQUENCE, state->reason, first, last)"
     plan.phase("phasors", [f"state->reason = {call};"], stage.lines * search.items, search.item_cycles, may_refuse=True)

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from drivewatch.codegen.cores import CORES
 from drivewatch.hil.toolchain import clang, find_toolchain
 from drivewatch.host.checks import monitor_vector
+from drivewatch.host.frontend.rms import MEASURES
 from tests.firmware.chains import random_recipe, streams
-from tests.firmware.monitors import designed_bundle, reference_of
-from tests.firmware.programs import host_program, in_qemu, needs_cc, trace_of
+from tests.firmware.monitors import designed_bundle, recipe_of, reference_of, window
+from tests.firmware.programs import WARNINGS, host_program, in_qemu, needs_cc, trace_of, write_library
 
 ON_HOST = [
     "decimate decimate spectrum log2 log2",
@@ -33,6 +35,13 @@ ON_CORES = [
     ("clarke sequence", "cortex-m0plus", clang),
     ("envelope rms", "cortex-m0plus", find_toolchain),
 ]
+EXTREMES = [
+    [{"kind": "spectrum", "window": "none", "bands": 3, "frame": 4096, "offset": True}],
+    [{"kind": "sequence", "fundamental_hz": [1, 2500], "phases": ["c0", "c1"]}, {"kind": "compand"}],
+    [{"kind": "park", "fundamental_hz": 100}, {"kind": "rms"}],
+    [{"kind": "rms", "gives": MEASURES}, {"kind": "compand"}],
+    [{"kind": "envelope", "low_hz": 90, "high_hz": 110}],
+]
 
 
 def case(kinds, seed):
@@ -50,8 +59,21 @@ def case(kinds, seed):
 @needs_cc
 @pytest.mark.parametrize(("seed", "kinds"), list(enumerate(ON_HOST)))
 def test_a_random_chain_equals_numpy_under_the_sanitizers(tmp_path, seed, kinds):
-    bundle, vectors = case(kinds, seed)
-    program = host_program(tmp_path, bundle)
+    check_on_host(tmp_path, *case(kinds, seed))
+
+
+@needs_cc
+@pytest.mark.parametrize("stages", EXTREMES, ids=lambda stages: stages[0]["kind"])
+def test_the_longest_record_of_the_widest_adc_overflows_nothing(tmp_path, stages):
+    recipe = recipe_of(3, 16, window(32768), stages, detect_stuck=False)
+    bundle = designed_bundle(recipe)
+    vectors = [monitor_vector(bundle.monitor, each, None) for each in streams(recipe, np.random.default_rng(0))]
+    assert sum(bool(vector.stages[1].values.size) for vector in vectors) >= 2
+    check_on_host(tmp_path, bundle, vectors)
+
+
+def check_on_host(folder, bundle, vectors):
+    program = host_program(folder, bundle)
     for number, vector in enumerate(vectors):
         difference = vector.first_difference(trace_of(program, vector.stimulus, np.random.default_rng(number)))
         assert difference is None, (number, bundle.monitor.recipe.stages)
@@ -60,6 +82,8 @@ def test_a_random_chain_equals_numpy_under_the_sanitizers(tmp_path, seed, kinds)
 @pytest.mark.parametrize(("kinds", "cpu", "compiler"), ON_CORES)
 def test_a_random_chain_equals_numpy_on_the_cores(qemu, tmp_path, kinds, cpu, compiler):
     bundle, vectors = case(kinds, 100)
+    write_library(tmp_path / "strict", bundle, cpu=cpu)
+    compiler(CORES[cpu]).compile(tmp_path / "strict/toy.c", tmp_path / "strict/toy.o", WARNINGS)
     with in_qemu(tmp_path, bundle, cpu, compiler) as device:
         for number, vector in enumerate(vectors):
             assert vector.first_difference(device.run(vector.stimulus)) is None, (number, bundle.monitor.recipe.stages)
