@@ -57,7 +57,10 @@ def _transform(samples: Longs, turns: Complex) -> Complex:
         angles = np.arange(span) * (points // (2 * span))
         (ar, ai), (br, bi), (cr, ci), (dr, di) = (
             legs[:, :, 0] >> 2,
-            *(_turned(*legs[:, :, leg], turns, order * angles) for leg, order in ((1, 2), (2, 1), (3, 3))),
+            *(
+                _turned(legs[0, :, leg], legs[1, :, leg], turns, order * angles)
+                for leg, order in ((1, 2), (2, 1), (3, 3))
+            ),
         )
         ar, ai, br, bi, cr, ci, dr, di = ar + br, ai + bi, ar - br, ai - bi, cr + dr, ci + di, cr - dr, ci - di
         for leg, values in enumerate([(ar + cr, ai + ci), (br + di, bi - dr), (ar - cr, ai - ci), (br - di, bi + dr)]):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,5 +71,5 @@ class ParkSettings(AxesSettings):
             raise ValueError("cannot read an angle that was filtered or averaged; put it right after window or clarke")
         if not LEAST_COUNTS <= abs(counts := self.turn * 2 ** (signal.bits - 1) / signal.full_scale) <= 1 << 20:
             raise ValueError(f"a turn of {self.turn:g} is {counts:g} counts of {self.angle}; check turn and full_scale")
-        unused = {"search": np.empty(0, np.uint32), "window": np.empty(0, np.int16)}
+        unused: dict[str, Any] = {"search": np.empty(0, np.uint32), "window": np.empty(0, np.int16)}
         return Park(**axes, others=others, angle_channel=channel, count_angle=round(TURN / counts) % TURN, **unused)

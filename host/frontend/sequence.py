@@ -74,7 +74,8 @@ class SequenceSettings(AxesSettings):
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Sequence:
         has_zero = len(set(self._axes(signal, zero=False)["sources"].tolist())) == 3
         found = isinstance(self.fundamental_hz, tuple)
-        gives = self.gives or ["negative", *["zero"] * has_zero, "positive", *["frequency"] * found]
+        usual = ["negative", *["zero"] * has_zero, "positive", *["frequency"] * found]
+        gives = self.gives or usual
         return Sequence(
             **self._axes(signal, zero="zero" in gives or "zero_size" in gives),
             lines=self.lines,

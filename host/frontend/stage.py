@@ -96,12 +96,12 @@ class Signal:
 
     def derived(self, **changes: Any) -> "Signal":
         """An int16 waveform made from this one, to which what was known of the sensor no longer applies."""
-        changes = {"dtype": np.int16, "bits": WAVEFORM_BITS, "full_scale": 0} | changes
-        return replace(self, sensor=None, ideal_means=None, **changes)
+        plain = replace(self, dtype=np.int16, bits=WAVEFORM_BITS, full_scale=0, sensor=None, ideal_means=None)
+        return replace(plain, **changes)
 
     def lines(self, shape: tuple[int, int, int], hop: float, **more: Any) -> "Signal":
         """Features of this waveform, in lines that lie `hop` samples apart."""
-        return Signal(shape, np.int32, self.rate_hz / hop, **{"band_hz": self.band_hz} | more)
+        return replace(Signal(shape, np.int32, self.rate_hz / hop, self.band_hz), **more)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import chain, count
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from drivewatch.host.frontend.stage import Signal
 from drivewatch.host.recipe import Recipe
@@ -184,8 +184,8 @@ class Plan:
             self.latest = self.buffer(name, output.dtype, math.prod(output.shape))
         return self.read()
 
-    def settings(self, kind: str, **fields: int | str | NDArray) -> str:
-        """A constant `dw_KIND` called KIND, with its arrays. Returns its address."""
+    def settings(self, kind: str, **fields: object) -> str:
+        """A constant `dw_KIND` called KIND, of numbers, arrays and C expressions. Returns its address."""
         for field, value in fields.items():
             if isinstance(value, np.ndarray) and not value.size:
                 fields[field] = 0
