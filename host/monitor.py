@@ -1,6 +1,5 @@
 """A whole monitor in Python, from ADC counts to verdict. The firmware equals it to the bit."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, islice
@@ -16,7 +15,7 @@ from drivewatch.host.decision import Argmax, refuse
 from drivewatch.host.familiar import Familiar
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.estimate import ESTIMATED
-from drivewatch.host.frontend.stage import BATCH_VALUES, ESTIMATES, Acquisition, Flags, Integers, Record, none_of
+from drivewatch.host.frontend.stage import ESTIMATES, Acquisition, Flags, Integers, Record, batch_records, none_of
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.status import Reason, Status
 
@@ -99,7 +98,7 @@ class Monitor:
 
     def follow(self, records: Iterable[Record], reference: Integers | None = None) -> list[Result]:
         """The result after each of the records that follow one start of the monitor."""
-        waiting, size = iter(records), max(BATCH_VALUES // math.prod(self.recipe.network_input.shape), 1)
+        waiting, size = iter(records), batch_records(self.recipe.signals.values())
         results: list[Result] = []
         while batch := list(islice(waiting, size)):
             results += self._scored(batch, reference)
