@@ -18,6 +18,8 @@ class Bench(Simulator):
     load_percent: Annotated[list[Annotated[int, Field(ge=0, le=100)]], Field(min_length=1)] = [0, 25, 50, 80, 100]  # noqa: RUF012
     motors: PositiveInt = 100
     """In each state, at each operating point."""
+    rpm_spread: Annotated[float, Field(ge=0, le=250)] = 0
+    """Each motor's speed is set up to this far from its operating point's."""
     samples: Annotated[int, Field(ge=64, le=1 << 20)] = 4096
     reduced_poles: Annotated[list[Annotated[int, Field(ge=1, le=POLES)]], Field(min_length=1)] = [1, 2, 3, 6]  # noqa: RUF012
     lost_width: tuple[Annotated[float, Field(ge=0, le=0.5)], Annotated[float, Field(ge=0, le=0.5)]] = (0.15, 0.4)
@@ -33,11 +35,10 @@ class Bench(Simulator):
     def case(self, index: int, rate_hz: int, seed: int) -> Case:
         rpm, load, state = self._setting(index)
         # The fault has a generator of its own, so that nothing else depends on it.
-        random, chance = np.random.default_rng([seed, rpm, load, index]).spawn(2)
-        fault, extent = self._fault(state, chance)
-        run = Run(
-            Unit.drawn(random), fault, rpm * random.normal(1, SPEED_ERROR), load / 100, self.samples, rate_hz, random
-        )
+        random, chance, dial = np.random.default_rng([seed, rpm, load, index]).spawn(3)
+        unit, (fault, extent) = Unit.drawn(random), self._fault(state, chance)
+        speed = (rpm + self.rpm_spread * dial.uniform(-1, 1)) * random.normal(1, SPEED_ERROR)
+        run = Run(unit, fault, speed, load / 100, self.samples, rate_hz, random)
         conditions = {"rpm": str(rpm), "load_percent": str(load), "extent": extent}
         return Case(run.measured().astype(np.float32), {"fault": state}, conditions=conditions)
 
