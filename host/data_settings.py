@@ -109,7 +109,8 @@ class Data(Settings):
 
     @property
     def named_groups(self) -> dict[str, Part]:
-        return dict.fromkeys(self.validation_groups, "validation") | dict.fromkeys(self.test_groups, "test")
+        named: dict[Part, list[str]] = {"validation": self.validation_groups, "test": self.test_groups}
+        return {name: part for part, names in named.items() for name in names}
 
     def span(self, part: Part | None, total: int) -> slice:
         """The part's share of `total` things in a row."""

@@ -91,9 +91,9 @@ class Dataset:
 
 def data_folder(recipe: Recipe, folder: Path | None = None) -> Path | None:
     """The first that is given of `folder`, the recipe's own and its download. None means its simulator."""
-    if folder or recipe.data.folder:
-        return folder or Path(recipe.data.folder or "")
-    return recipe.data.download and downloaded(recipe.data.download)
+    if named := folder or recipe.data.folder:
+        return Path(named)
+    return downloaded(recipe.data.download) if recipe.data.download else None
 
 
 def recordings(recipe: Recipe, part: Part | None, folder: Path | None = None) -> Iterator[Recording]:

@@ -74,8 +74,9 @@ def _fingerprint(capture: Capture, span: range) -> str:
 def capture_entries(recipe: Recipe, folder: Path) -> list[Entry]:
     """Those of the folder's manifest, or else the captures in and below it, without labels."""
     data = recipe.data
-    if (folder / data.manifest).is_file():
-        return read_manifest(folder / data.manifest, recipe)
+    for manifest in folder / data.manifest, folder / MANIFEST:
+        if manifest.is_file():
+            return read_manifest(manifest, recipe)
     if data.layout.files and folder.exists():
         return [Entry(".")]
     entries = [entry for entry in listed_entries(folder, data.files) if entry.file != data.label_file]

@@ -56,7 +56,15 @@ class Plugin(Settings):
         found = self._load()
         if not (isinstance(found, type) and issubclass(found, base)):
             raise InputError(f"{self.source} is not a subclass of {base.__module__}.{base.__name__}")
-        parameters = list(inspect.signature(found).parameters.values())[len(arguments) :]
+        signature = inspect.signature(found)
+        try:
+            taken = signature.bind_partial(*arguments).arguments
+        except TypeError as error:
+            given = ", ".join(map(str, arguments))
+            raise InputError(
+                f"{self.source} must first take {len(arguments)} arguments, and is given {given}"
+            ) from error
+        parameters = [each for each in signature.parameters.values() if each.name not in taken]
         keys = [each.name for each in parameters if each.kind is not each.VAR_POSITIONAL]
         takes_any = issubclass(found, Settings) or any(each.kind is each.VAR_KEYWORD for each in parameters)
         text, table = self._written.text, tomllib.loads(self._written.text)

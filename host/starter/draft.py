@@ -24,7 +24,8 @@ from drivewatch.host.starter.toml import Noted, section
 
 HEADROOM, ANOMALY_HEADROOM = 1.5, 4
 """Of the ADC's range over the highest sample seen. A fault that no recording shows may be far larger."""
-ANOMALY_RECORDS = 200
+ANOMALY_RECORDS = 48
+MAX_CHANNELS = 16
 MAX_STUCK = 0.75
 """A fast channel that rests in a larger share of the records is a set point or a flag."""
 
@@ -74,11 +75,11 @@ class Draft:
         return section("[heads]", self.heads, about if self.anomalies else "What the monitor tells apart.")
 
     def sensor_text(self, adc_bits: int) -> str:
-        unit = " or ".join(units(self.survey)) or "the captures' unit"
+        unit = ", ".join(units(self.survey)) or "not stated"
         keys = {
             "channels": self.survey.patterns,
             "rate_hz": self.rate_hz,
-            "full_scale": Noted(self.full_scale, f"in {unit}, either side of zero"),
+            "full_scale": Noted(self.full_scale, f"either side of zero, in the captures' unit ({unit})"),
             "adc_bits": adc_bits,
         }
         keys |= {"detect_stuck": Noted(False, "some sound channels rest at one value")} if self.rests else {}
@@ -103,6 +104,11 @@ def draft_from(folder: Path, hints: Hints) -> Draft:
     survey.choose(hints.channels)
     if not hints.channels and all(each.named for each in survey.seen):
         survey.keep(sorted(survey.patterns, key=lambda name: not _is_ambient(name)))
+    if len(names := list(survey.patterns)) > MAX_CHANNELS and not hints.channels:
+        raise InputError(
+            f"the captures have {len(names)} channels ({', '.join(names[:4])}...), and init takes {MAX_CHANNELS} by "
+            "itself; choose some with --channels. If one file holds many recordings, name that file as --data"
+        )
     lengths = lengths_s(survey, rates)
     heads, anomalies = _heads(lengths, hints.healthy)
     learned = {head: {name: lengths[head][name] for name in heads[head][: 1 if anomalies else None]} for head in heads}

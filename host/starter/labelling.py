@@ -233,5 +233,8 @@ def _healthy_only(entries: Sequence[Entry]) -> Labelling:
         found = Labelling(f"only the folder {name}", labelled)
     else:
         otherwise = Noted({HEAD: "healthy"}, f"to test it on faults, put those in a folder called {ANOMALY}")
-        found = Labelling("none, so EVERY capture counts as healthy", labelled, {"otherwise": otherwise})
+        about = (
+            f"none, so EVERY capture counts as healthy. If some are not, make a folder for each class, or a {MANIFEST}"
+        )
+        found = Labelling(about, labelled, {"otherwise": otherwise})
     return _with_groups(found, [at for at, level in enumerate(levels) if len(set(level)) > 1])

@@ -15,7 +15,8 @@ STEPS = 1500
 BATCH = 32
 VARY = Noted({"gain": 0.3, "speed": 0.04, "noise": 0.3}, "training windows, as on another day")
 HARMONICS = 13
-LOG2, COMPAND = {"kind": "log2"}, {"kind": "compand"}
+LOG2: dict[str, Any] = {"kind": "log2"}
+COMPAND: dict[str, Any] = {"kind": "compand"}
 # The range leaves room for sound records beyond those seen. Unfamiliar ones are refused by the decision rule.
 TO_INT8 = {"kind": "to_int8", "percentile": 100, "from_zero": False, "headroom": 1.15, "room_below": 0.15}
 
@@ -40,12 +41,7 @@ def adc_bits(rate_hz: int, length: int) -> int:
     return 16 - (max(length // SLIDING_ROWS, 1) - 1).bit_length() * (rate_hz <= SLOW_HZ)
 
 
-def bands_for(channels: int, *, anomalies: bool) -> int:
-    """An anomaly monitor has a weight for each pair of values."""
-    return max(min(32, 128 // channels), 4) if anomalies else 64 if channels <= 3 else 32
-
-
-def plans_for(rate_hz: int, length: int, bands: int, character: Character) -> Iterator[Plan]:
+def plans_for(rate_hz: int, length: int, channels: int, character: Character, *, anomalies: bool) -> Iterator[Plan]:
     window = {"kind": "window", "length": Noted(length, f"samples: a verdict on each {length / rate_hz:.3g} s")}
     measures = {"kind": "rms", "gives": ["mean", "deviation", "span", "crest", "kurtosis"]}
     statistics = Plan("statistics", "Each channel's level, spread and peakiness", window, [measures, COMPAND])
@@ -60,15 +56,22 @@ def plans_for(rate_hz: int, length: int, bands: int, character: Character) -> It
         yield statistics
     if length < 32:
         return
+    # An anomaly monitor has a weight for each pair of values.
+    bands = max(min(32, 128 // channels), 4) if anomalies else 64 if channels <= 3 else 32
     frame = max(min(length, 128), length // 4)
     low_hz, high_hz = character.fundamental_hz or (rate_hz, rate_hz)
     frame = min(max(frame, 1 << math.ceil(math.log2(4 * rate_hz / low_hz))), length)
+    spectrum: dict[str, Any] = {"kind": "spectrum", "frame": frame, "bands": min(bands, frame // 4)}
     for phases in character.phases:
         between = Noted([_short(0.8 * low_hz), _short(1.2 * high_hz)], "the range in which it is found")
-        sequence = {"kind": "sequence", "phases": phases, "fundamental_hz": between}
-        about = "The fundamental's symmetrical components, which show unbalance"
-        yield Plan(f"sequence of {', '.join(phases)}", about, window, [sequence, COMPAND])
-    spectrum = {"kind": "spectrum", "frame": frame, "bands": min(bands, frame // 4)}
+        axes, names = {"phases": phases, "fundamental_hz": between}, ", ".join(phases)
+        # An anomaly monitor takes the first plan, and must see more than the fundamental.
+        if not anomalies:
+            about = "The fundamental's symmetrical components, which show unbalance"
+            yield Plan(f"sequence of {names}", about, window, [{"kind": "sequence", **axes}, COMPAND])
+        ripple = {"kind": "spectrum", "bands": min(24, bands, frame // 4), "spacing": "log", "frame": frame}
+        about = "In axes that turn with the fundamental, unbalance and harmonics are ripple"
+        yield Plan(f"ripple of {names}", about, window, [{"kind": "park", **axes}, ripple, LOG2])
     yield (plain := Plan("spectrum", "The spectrum, in even bands", window, [spectrum, LOG2]))
     if rate_hz <= SLOW_HZ:
         return

@@ -3,6 +3,7 @@
 import math
 import re
 import tomllib
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
@@ -38,7 +39,8 @@ def init_recipe(
     healthy: str = "",
 ) -> dict[str, Any]:
     """Writes `folder`/recipe.toml, and returns what `drivewatch init --json` prints. The rest are its options."""
-    path, hints = folder / RECIPE, Hints(rate_hz, *map(tuple, (channels, columns, files, labels)), group, healthy)
+    path = folder / RECIPE
+    hints = Hints(rate_hz, tuple(channels), tuple(columns), tuple(files), tuple(labels), group, healthy)
     if path.exists():
         raise InputError(f"{path} exists, and init never overwrites; name another folder")
     if folder.is_file():
@@ -74,10 +76,9 @@ def _parsed(text: str, path: Path) -> Recipe:
 
 
 def _name(path: Path) -> str:
-    return (
-        re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9]+", "-", path.resolve().parent.name.lower()))[:40].strip("-")
-        or "monitor"
-    )
+    """From the folder's, without its accents."""
+    folded = unicodedata.normalize("NFKD", path.resolve().parent.name.lower()).encode("ascii", "ignore").decode()
+    return re.sub(r"^[^a-z]+", "", re.sub(r"[^a-z0-9]+", "-", folded))[:40].strip("-") or "monitor"
 
 
 def _from_template(source: Path, path: Path, data: Path | None, hints: Hints) -> tuple[str, dict[str, Any]]:
@@ -152,11 +153,12 @@ def _candidates(draft: Draft, path: Path, data: Path, hints: Hints) -> dict[str,
     about = "Written by drivewatch init. docs/recipes.md explains each key."
     top = section("", {"format": 1, "name": _name(path)}, about) + draft.heads_text()
     top += draft.sensor_text(plans.adc_bits(draft.rate_hz, draft.length))
-    bands = plans.bands_for(len(draft.survey.patterns), anomalies=draft.anomalies)
+    channels = len(draft.survey.patterns)
+    suited = plans.plans_for(draft.rate_hz, draft.length, channels, draft.character, anomalies=draft.anomalies)
     # Classes may differ in nothing but gain or speed, so each front end is also tried without varying those.
     ways = [False] if draft.anomalies or draft.rate_hz <= sizes.SLOW_HZ else [True, False]
     found, refusals = {}, []
-    for varied, plan in product(ways, plans.plans_for(draft.rate_hz, draft.length, bands, draft.character)):
+    for varied, plan in product(ways, suited):
         overlap = 1 if "rows" in plan.acquisition else min(math.ceil(TRAINING_WINDOWS / training), MAX_OVERLAP)
         records = training * plan.acquisition.get("rows", overlap)
         more = {"overlap": overlap} if overlap > 1 else {}

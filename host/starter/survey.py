@@ -164,7 +164,7 @@ def rates_hz(survey: Survey, given_hz: float | None) -> list[float]:
     if not given_hz and (silent := [each for each in survey.seen if not each.rate_hz]):
         raise InputError(
             f"{silent[0].path} does not state its sample rate; give it with --rate HZ, "
-            "or for each file in a column rate_hz of a labels.csv"
+            "or for each file in a column rate_hz of a labels.csv. If it is no capture, choose others with --files"
         )
     return [each.rate_hz or given_hz or 0 for each in survey.seen]
 

@@ -26,7 +26,7 @@ def parts_of(recipe: Recipe, folder: Path, split: Split) -> tuple[Dataset, Datas
     """Those that train and validate, both overlapping. Raises InputError where training would, for too little data."""
     recordings = {part: list(captured(recipe, part, folder, split.parts)) for part in PARTS}
     datasets = {part: dataset_of(recipe, recordings[part], part) for part in PARTS}
-    require_enough(recipe, datasets)
+    require_enough(recipe, datasets, every_class=not recipe.data.named_groups)
     unvaried = recipe.model_copy(update={"data": recipe.data.model_copy(update={"vary": None})})
     return datasets["train"], dataset_of(unvaried, recordings["validation"], "train")
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.host.dataset import case_indices, load_dataset, simulator_of
+from drivewatch.host.cases import case_indices, simulator_of
+from drivewatch.host.data_settings import PARTS
+from drivewatch.host.dataset import load_dataset, load_parts
 from drivewatch.host.evaluation import score
-from drivewatch.host.manifest import PARTS
 from drivewatch.host.recipe import read_recipe
 from drivewatch.host.resolve import find_recipe
 from drivewatch.host.simulation import write_cases
@@ -58,30 +59,43 @@ def test_simulated_captures_read_back_as_the_simulator_gave_them(tmp_path):
         assert rows[0] == rows[1]
 
 
-@pytest.mark.parametrize(
-    ("manifest", "message"),
-    [
-        (None, "a.npy.*no label for pitch, level"),
-        ("name,pitch,level\na.npy,low,loud", "no row of names with a column called file"),
-        ("file,pitch,level\na.npy,low,shrill", "row 2: 'shrill' is not a class of level"),
-        ("file,pitch,level\na.npy,low", "row 2: no label for level"),
-        ("file,pitch,level\na.npy,low,loud\na.npy,low,loud", "row 3: a.npy is listed twice"),
-        ("file,pitch,level,split\na.npy,low,loud,dev", "split is 'dev'"),
-        ("file,pitch,level\na.npy,low,loud", "no whole record of 128 samples"),
-    ],
-)
-def test_faulty_labels_get_a_message_naming_the_cause(tmp_path, manifest, message):
-    np.save(tmp_path / "a.npy", np.arange(100.0))
-    if manifest:
-        (tmp_path / "labels.csv").write_text(manifest)
-    with pytest.raises(InputError, match=message):
-        load_dataset(tones.recipe(tmp_path), None, tmp_path)
+class Loads(tones.Tones):
+    def group(self, index):
+        return f"{index // 12} Nm"
 
 
-def test_a_manifest_from_a_spreadsheet_reads_the_same(tmp_path):
-    np.save(tmp_path / "a.npy", np.arange(128) / 100)
-    (tmp_path / "labels.csv").write_text('Level, File ,Pitch,\r\n,,,\r\nloud, "a.npy", high,\r\n', "utf-8-sig")
-    assert load_dataset(tones.recipe(tmp_path), None, tmp_path).classes.tolist() == [[1, 2]]
+class Marked(tones.Tones):
+    def part(self, index):
+        return PARTS[index // 40]
+
+
+def simulated_by(folder, name, more=""):
+    return tones.recipe(folder, old="tones:Tones", new=f"test_dataset:{name}", more=more)
+
+
+def test_a_simulator_holds_out_whole_groups(tmp_path):
+    recipe = simulated_by(tmp_path, "Loads", 'test_groups = ["9 Nm"]')
+    train, validation, test = ({index // 12 for index in case_indices(recipe, part)} for part in PARTS)
+    assert (len(train), len(validation), test) == (7, 2, {9})
+    assert train | validation == set(range(9))
+    assert load_parts(recipe)[1]["split"]["method"].startswith("Test: all cases of group 9 Nm.")
+    with pytest.raises(InputError, match="holds out group '12 Nm', but there is only 0 Nm"):
+        case_indices(simulated_by(tmp_path, "Loads", 'test_groups = ["12 Nm"]'), "test")
+
+
+def test_a_simulator_may_fix_the_split(tmp_path):
+    assert sorted(case_indices(simulated_by(tmp_path, "Marked"), "validation")) == list(range(40, 80))
+
+
+def test_only_training_windows_are_varied(tmp_path):
+    np.save(tmp_path / "a.npy", 1 + np.sin(2 * np.pi * np.arange(40_000) / 16))
+    recipe = tones.recipe(tmp_path, more=RULES + "vary = { gain = 0.3, speed = 0.1 }")
+    train, validation, test = (load_dataset(recipe, part, tmp_path).values[..., 0] / 4096 for part in PARTS)
+    assert np.ptp(validation, axis=0).max() == np.ptp(test, axis=0).max() == 0
+    gains, tones_hz = train.std(axis=1) * 2**0.5, np.abs(np.fft.rfft(train - 1, 4000)).argmax(axis=1) / 4
+    assert (gains.min(), gains.max()) == pytest.approx(np.exp([-0.3, 0.3]), abs=0.04)
+    assert (tones_hz.min(), tones_hz.max()) == pytest.approx((62.5 / 1.1, 62.5 / 0.9), abs=1)
+    assert train.mean() == pytest.approx(1, abs=0.01)
 
 
 def test_a_refusal_counts_as_wrong(tmp_path):

@@ -12,7 +12,19 @@ AVERAGE = 'kind = "average", fundamental_hz = 60, bins = {}, periods = {}'
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("epochs", "epohcs", "training.epohcs: unknown key"),
+        ("epochs", "epohcs", "line 13: training.epohcs: unknown key; did you mean 'epochs'"),
+        ("[data]", "[dtaa]", "line 15: dtaa: unknown key; did you mean 'data'"),
+        ("bands", "bnads", "line 8: stages.0.bnads: unknown key; did you mean 'bands'"),
+        ('kind = "log2"', 'knid = "log2"', "line 9: stages.1.knid: unknown key; did you mean 'kind'"),
+        (
+            "[data]",
+            '# epochs\n[data]\nsplit_by = "tiem"',
+            "line 17: data.split_by: 'tiem' is unknown; did you mean 'time'",
+        ),
+        ("[data]", "[data]\nlayout.rwos = 1", "line 16: data.layout.rwos: unknown key; did you mean 'rows'"),
+        ("[data]", "[decision]\nqqq = 1\n[data]", "line 16: decision.qqq: unknown key; the nearest is .*margin"),
+        ("[data]", "[decision]\nmargin = -1\n[data]", "line 16: decision.margin: .*greater than"),
+        ("lines = 8, ", "", "line 8: stages.0.lines: missing"),
         ("rate_hz = 1000, ", "", "sensor.rate_hz: missing"),
         ("format = 1", "format = 2", "format: "),
         ("full_scale = 8", "full_scale = nan", "sensor.full_scale: .*finite"),
@@ -45,12 +57,14 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path):
     [
         ('"tests.host.tones:Absent"', "cannot load"),
         ('"builtins:dict"', "not a subclass"),
-        ('"tests.host.tones:Tones"\nsimulator.settings.hum = 1', "hum: unknown key"),
+        ('"tests.host.tones:Tones"\nsimulator.settings.hum = 1', "line 17: data.simulator.settings.hum: unknown key"),
+        ('"tests.host.tones:Tones"\naugment.hum = 1', "line 17: data.augment.hum: unknown key"),
+        ('"tests.host.tones:Toens"', "did you mean 'Tones'"),
     ],
 )
 def test_a_simulator_must_be_one(tmp_path, new, message):
     with pytest.raises(InputError, match=message):
-        simulator_of(tones.recipe(tmp_path, old='"tests.host.tones:Tones"', new=new))
+        simulator_of(tones.recipe(tmp_path, old='"tests.host.tones:Tones"', new=new), "train")
 
 
 @pytest.mark.parametrize("name", shipped())
