@@ -1,11 +1,12 @@
 """Boards. The linker script and the emulators' set-up follow from one small TOML file each."""
 
+import re
 import tomllib
-from itertools import accumulate
+from itertools import accumulate, combinations
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from drivewatch.codegen.cores import Core, find_core
 from drivewatch.codegen.errors import InputError
@@ -13,6 +14,7 @@ from drivewatch.hil.sources import FIRMWARE
 
 BOARDS = FIRMWARE / "boards"
 DEFAULT_BOARD = "nucleo-g474re"
+_BLOCK_BYTES = 1024
 
 Word = Annotated[int, Field(ge=0, lt=1 << 32)]
 
@@ -23,11 +25,17 @@ class _Table(BaseModel):
 
 class Memory(_Table):
     origin: Word = Field(multiple_of=128)
-    bytes: int = Field(gt=0, le=1 << 28)
+    bytes: int = Field(gt=0, le=1 << 29, multiple_of=128)
 
     @property
     def end(self) -> int:
         return self.origin + self.bytes
+
+
+DEVICES = Memory(origin=0x4000_0000, bytes=0x2000_0000)
+SHORTCUT = Memory(origin=0xB000_0000, bytes=1 << 24)
+"""Only Renode has it."""
+CORE_REGISTERS = Memory(origin=0xE000_0000, bytes=1 << 20)
 
 
 class Sectors(_Table):
@@ -54,9 +62,39 @@ class Flashing(_Table):
     part: tuple[PartRegister, ...] = Field(min_length=1)
 
 
+class Echo(_Table):
+    """A ready flag: these bits of the register `source` read back in `target`, or in itself, shifted left."""
+
+    source: Word = Field(multiple_of=4)
+    bits: Word
+    shift: int = Field(default=0, gt=-32, lt=32)
+    target: Word | None = None
+
+    @model_validator(mode="after")
+    def _check_block(self) -> Self:
+        if self.target and self.target // _BLOCK_BYTES != self.source // _BLOCK_BYTES:
+            raise ValueError("source and target must lie in one block of 1 KiB")
+        return self
+
+
 class RenodePlatform(_Table):
     peripherals: str
     """In Renode's platform language. The one called `uart` leads to the host."""
+    registers: tuple[Word, ...] = ()
+    """The 1 KiB blocks around these addresses, and around each echo, hold what is written and do nothing."""
+    echoes: tuple[Echo, ...] = ()
+
+    @property
+    def blocks(self) -> dict[int, list[Echo]]:
+        origins = {address & -_BLOCK_BYTES for address in (*self.registers, *(each.source for each in self.echoes))}
+        return {at: [each for each in self.echoes if each.source & -_BLOCK_BYTES == at] for at in sorted(origins)}
+
+    @field_validator("peripherals")
+    @classmethod
+    def _check_uart(cls, text: str) -> str:
+        if not re.search(r"^\s*uart\s*:", text, re.MULTILINE):
+            raise ValueError("none is called `uart`, as the one that leads to the host must be")
+        return text
 
 
 class Board(_Table):
@@ -91,8 +129,12 @@ class Board(_Table):
 
     @model_validator(mode="after")
     def _check_memory_map(self) -> Self:
-        if self.flash.origin < self.ram.end and self.ram.origin < self.flash.end:
-            raise ValueError("flash and ram overlap")
+        taken = {"the devices": DEVICES, "Renode's shortcut": SHORTCUT, "the core's registers": CORE_REGISTERS}
+        for (name, one), (other_name, other) in combinations(
+            ({"flash": self.flash, "ram": self.ram} | taken).items(), 2
+        ):
+            if one.origin < other.end and other.origin < one.end:
+                raise ValueError(f"{name} overlaps {other_name}, at {other.origin:#x} to {other.end - 1:#x}")
         if self.record_bytes >= self.flash.bytes:
             raise ValueError(f"record_bytes leaves none of the {self.flash.bytes:,} bytes of flash for an image")
         if self.flashing:
@@ -109,10 +151,15 @@ class Board(_Table):
         return self.renode is not None and self.core != "cortex-m0plus"
 
 
+def real_boards() -> list[str]:
+    """The names of those shipped, but for QEMU's machines."""
+    return sorted(path.stem for path in BOARDS.glob("*.toml") if not find_board(path.stem).qemu)
+
+
 def find_board(name: str) -> Board:
-    """A shipped board by its name, or any by the path of its .toml file."""
+    """A shipped board by its name, in either case, or any by the path of its .toml file."""
     shipped = {path.stem: path for path in BOARDS.glob("*.toml")}
-    path = shipped.get(name, Path(name))
+    path = shipped.get(name.lower(), Path(name))
     if path.suffix.lower() != ".toml":
         raise InputError(f"unknown board {name!r}; choose from {', '.join(sorted(shipped))}, or name a .toml file")
     try:
@@ -122,6 +169,8 @@ def find_board(name: str) -> Board:
             (".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")) for each in error.errors()
         )
         raise InputError(f"{path}: " + "; ".join(": ".join(filter(None, fault)) for fault in faults)) from error
+    except OSError as error:
+        raise InputError(f"cannot read the board's description {path}: {error.strerror}") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from error
     for folder in (path.parent, BOARDS):

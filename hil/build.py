@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from drivewatch.hil import footprint
-from drivewatch.hil.board import Board
+from drivewatch.hil.board import BOARDS, Board
 from drivewatch.hil.cmsis_nn import CmsisNn
 from drivewatch.hil.image import Image
+from drivewatch.hil.mpu import mpu_regions
+from drivewatch.hil.self_test import KnownAnswer, seals
 from drivewatch.hil.sources import FIRMWARE, render
 from drivewatch.hil.toolchain import Toolchain
 
@@ -37,6 +39,9 @@ class Subject:
     """The C that provides app/subject.h."""
     arena_bytes: int
     interrupt_entry: str | None = None
+    origin: bytes = bytes(32)
+    """The SHA-256 of the bundle or network that it came from."""
+    known_answer: KnownAnswer | None = None
 
     @property
     def identity(self) -> bytes:
@@ -64,8 +69,8 @@ def build_firmware(
         return target
 
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        adapter, identity = Path(scratch, "subject.c"), ", ".join(map(str, subject.identity))
-        adapter.write_text(f"{subject.adapter}\nconst uint8_t firmware_identity[] = {{{identity}}};\n", "utf-8")
+        adapter = Path(scratch, "subject.c")
+        adapter.write_text(render("app/identity.c.j2", subject=subject), "utf-8")
         includes.append(f"-I{folder.absolute()}")
         compiled = list(pool.map(lambda job: compile_one(*job), [*sources, (adapter, "application")]))
     if cmsis_nn:
@@ -77,16 +82,19 @@ def build_firmware(
 def link_firmware(objects: Path, board: Board, toolchain: Toolchain, elf: Path) -> Image:
     """Link the objects in that folder for `board`, adding to it the board's driver and linker script.
 
-    A first link, without limits, shows the stack to reserve and by how much the image may be too large.
+    A first link, without limits, shows the stack to reserve and by how much the image may be too large. A second shows
+    the checksums for the self-test.
     """
-    toolchain.compile(
-        board.driver, objects / "board.application.o", [*_FLAGS["application"], f"-DBOARD_BAUD={board.baud}u"]
-    )
+    flags = [*_FLAGS["application"], f"-I{BOARDS}", f"-DBOARD_BAUD={board.baud}u"]
+    toolchain.compile(board.driver, objects / "board.application.o", flags)
     names = sorted(path.name for path in objects.glob("*.o"))
 
-    def link(stack_bytes: int, **limit: int) -> Image:
+    def link(stack_bytes: int, earlier: Image | None = None, **limit: int) -> Image:
         flash, ram = (memory.model_copy(update=limit) for memory in (board.image_flash, board.ram))
-        script = render("app/firmware.ld.j2", flash=flash, ram=ram, stack_bytes=stack_bytes, parts=footprint.PARTS)
+        tables = {"system_regions": mpu_regions(board), "self_test_seals": seals(earlier)}
+        script = render(
+            "app/firmware.ld.j2", flash=flash, ram=ram, stack_bytes=stack_bytes, parts=footprint.PARTS, tables=tables
+        )
         (objects / "firmware.ld").write_text(script)
         toolchain.link(objects, "firmware.ld", [f"./{name}" for name in names], elf)
         return Image(elf)
@@ -94,4 +102,4 @@ def link_firmware(objects: Path, board: Board, toolchain: Toolchain, elf: Path) 
     trial = link(stack_bytes=16, bytes=1 << 28)
     stack_bytes, usage = footprint.worst_stack_bytes(trial), footprint.total_usage(trial)
     footprint.require_fit(footprint.Usage(usage.flash_bytes, usage.ram_bytes - 16 + stack_bytes), board)
-    return link(stack_bytes)
+    return link(stack_bytes, link(stack_bytes))

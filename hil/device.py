@@ -2,21 +2,32 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 from drivewatch.codegen.errors import CheckError
+from drivewatch.hil.board import Board
 from drivewatch.hil.image import Image
-from drivewatch.hil.link import PAYLOAD_BYTES, Frame, Kind, Link, LinkError
-from drivewatch.hil.vectors import Stimulus
+from drivewatch.hil.link import PAYLOAD_BYTES, Kind, Link, LinkError
+from drivewatch.hil.self_test import SelfTest
+from drivewatch.hil.vectors import Stimulus, watchdog_ticks
 
-_TICK_CYCLES = 1 << 24
 _MOST_MARKS = 32
 _CRC_CYCLES_PER_BYTE = 80
 # The firmware's watchdog reports most hangs. The wall clock is for those that silence it too.
 _ANSWER_S = 10.0
 _SLOWEST_CYCLES_PER_S = 10e6
+EMULATOR_START_S = 120.0
+_CAUSES = {  # by bit of CFSR
+    0: "a jump out of flash",
+    1: "an access that the MPU refused",
+    9: "a bus error",
+    16: "an instruction that the core lacks",
+    19: "an instruction for a coprocessor that is absent or off",
+    24: "an unaligned access",
+    25: "a division by zero",
+}
 
 
 class Shortcut(Protocol):
@@ -35,8 +46,13 @@ class Target(Protocol):
     """An emulator or a board on which an image has been started."""
 
     image: Image
+    board: Board
     link: Link
     shortcut: Shortcut | None
+    start_s: float
+    """How long its self-test may still take."""
+    advice: str
+    """What the user can do if it does not answer at all."""
 
     def program_counter(self) -> int | None:
         """Where the core is now, if this target can tell."""
@@ -48,7 +64,7 @@ class FirmwareError(CheckError):
 
 @dataclass(frozen=True)
 class Tally:
-    """Cycles on silicon, instructions in Renode, and zeros in QEMU."""
+    """Cycles on silicon, instructions in Renode, and zeros in QEMU and on an M0+."""
 
     total: int
     calls: int
@@ -78,12 +94,18 @@ class Counts:
 class Device:
     def __init__(self, target: Target, answer_s: float = _ANSWER_S) -> None:
         self.target, self._answer_s = target, answer_s
-        self._await(lambda: target.link.receive(answer_s))
-        self.identity, self._spare_address, self._spare_bytes = struct.unpack("<16sII", self._ask(Kind.HELLO))
+        try:
+            greeting = struct.unpack("<16s32s8I", self._ask(Kind.HELLO, work_s=target.start_s))
+        except struct.error as error:
+            raise FirmwareError(f"the firmware is from another version of drivewatch{target.advice}") from error
+        except FirmwareError as error:
+            raise FirmwareError(f"{error}{target.advice}") from error
+        self.identity, self.origin, self._spare_address, self._spare_bytes, self.clock_hz, guarded = greeting[:6]
+        self.guarded, self.self_test = bool(guarded), SelfTest(*greeting[6:])
 
     def run(self, stimulus: Stimulus, *, over_link: bool = False, most_bytes: int = 1 << 28) -> dict[int, bytes]:
         """Start the library afresh, feed it, and return all that each stage made."""
-        self._ask(Kind.BEGIN, _words(stimulus.library, -(-stimulus.patience_cycles // _TICK_CYCLES)))
+        self._ask(Kind.BEGIN, _words(stimulus.library, watchdog_ticks(stimulus.patience_cycles)))
         shortcut = None if over_link else self.target.shortcut
         trace: dict[int, bytearray] = defaultdict(bytearray)
         for _ in self._set_feeds(stimulus, shortcut):
@@ -135,29 +157,43 @@ class Device:
                 offset += 4 + size
 
     def _ask(self, kind: Kind, payload: bytes = b"", work_s: float = 0) -> bytes:
-        answer = self._await(lambda: self.target.link.ask(kind, payload, self._answer_s + work_s))
-        if answer is None or answer.kind != Kind.DONE:
-            raise FirmwareError(f"the firmware refused the request {kind.name}")
-        return answer.payload
-
-    def _await(self, exchange: Callable[[], Frame | None]) -> Frame | None:
         try:
-            answer = exchange()
+            answer = self.target.link.ask(kind, payload, self._answer_s + work_s)
         except LinkError as error:
             pc = self.target.program_counter()
             where = "" if pc is None else f" at {self.target.image.locate(pc)}"
             raise FirmwareError(f"the firmware is silent{where}: {error}") from error
-        if answer and answer.kind == Kind.FAULT:
-            raise FirmwareError(self._describe_fault(*struct.unpack("<IIi", answer.payload)))
-        return answer
+        if answer.kind == Kind.FAULT:
+            raise FirmwareError(self._describe_fault(*struct.unpack("<IIiI", answer.payload)))
+        if answer.kind != Kind.DONE:
+            raise FirmwareError(f"the firmware refused the request {kind.name}")
+        return answer.payload
 
-    def _describe_fault(self, fault: int, pc: int, detail: int) -> str:
+    def _describe_fault(self, fault: int, pc: int, detail: int, address: int) -> str:
+        causes = "".join(f": {words}" for bit, words in _CAUSES.items() if detail >> bit & 1)
+        status = f", with CFSR {detail:#010x}{causes}{self._describe_address(address)}" if detail else ""
         return [
-            f"the firmware faulted at {self.target.image.locate(pc)}, with CFSR {detail:#010x}",
+            f"the firmware faulted at {self.target.image.locate(pc)}{status}",
             f"the firmware hangs at {self.target.image.locate(pc)}",
             f"the library wrote outside its memory, at offset {detail}",
             f"the library returned status {detail}",
+            describe_overflow(self.target.image),
         ][fault]
+
+    def _describe_address(self, address: int) -> str:
+        flash, ram = self.target.board.flash, self.target.board.ram
+        places = {
+            ", in flash": range(flash.origin, flash.end),
+            ", past the end of flash": range(flash.end, flash.end + flash.bytes),
+            ", below the stack": range(ram.origin - ram.bytes, ram.origin),
+            ", past the end of RAM": range(ram.end, ram.end + ram.bytes),
+        }
+        place = next((words for words, span in places.items() if address in span), "")
+        return f", at {address:#010x}{place}" if address else ""
+
+
+def describe_overflow(image: Image) -> str:
+    return f"the stack overflowed its worst case of {image.stack_bytes:,} bytes"
 
 
 def _words(*values: int) -> bytes:

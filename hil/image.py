@@ -82,14 +82,23 @@ class Image:
         """By address. Of several names for one address, the one with the largest size."""
         self._marks = sorted(marks)
 
+    @property
+    def stack_bytes(self) -> int:
+        """What is reserved, which is the worst case."""
+        return next(section.bytes for section in self.sections if section.name == ".stack")
+
+    @property
+    def fixed_sections(self) -> list[Section]:
+        """Code and constants. A section of padding alone is not stored, and flash may hold anything there."""
+        return [section for section in self.sections if section.in_flash and not section.in_ram]
+
     def read(self, address: int, size: int) -> bytes:
         start = self.file_offset(address)
         return self._content[start : start + size]
 
     def checksums(self) -> dict[str, int]:
-        """The CRC-32 of each section of code or constants."""
-        fixed = (section for section in self.sections if not section.in_ram)
-        return {section.name: zlib.crc32(self.read(section.address, section.bytes)) for section in fixed}
+        """The CRC-32 of each fixed section."""
+        return {each.name: zlib.crc32(self.read(each.address, each.bytes)) for each in self.fixed_sections}
 
     def file_offset(self, address: int) -> int:
         section = next(each for each in self.sections if each.address <= address < each.address + each.bytes)

@@ -9,8 +9,11 @@ from robot.api import Failure, FatalError, logger
 from robot.libraries.BuiltIn import BuiltIn
 
 from drivewatch.codegen.errors import DrivewatchError
+from drivewatch.hil.build import Subject
 from drivewatch.hil.device import Device, Target
-from drivewatch.hil.link import Frame, Kind, LinkError
+from drivewatch.hil.instructions import lacked_instructions
+from drivewatch.hil.link import LinkError
+from drivewatch.hil.self_test import Check
 from drivewatch.hil.vectors import Vector
 
 
@@ -22,6 +25,7 @@ class Bench:
     identity: bytes
     checksums: Mapping[str, int]
     vectors: Mapping[str, Vector]
+    origin: bytes = Subject.origin
 
 
 @contextmanager
@@ -40,26 +44,36 @@ class Keywords:
     def _bench(self) -> Bench:
         return BuiltIn().get_variable_value("${BENCH}")
 
+    def image_should_have_only_instructions_of_its_core(self) -> None:
+        core = self._bench.target.board.core
+        if lacked := list(lacked_instructions(self._bench.target.image, core)):
+            raise Failure(f"a {core} lacks {lacked[0]}" + (f", and {len(lacked) - 1:,} more" if lacked[1:] else ""))
+
     @_fatal()
     def connect_to_firmware(self) -> None:
         self._device = Device(self._bench.target)
 
     def identity_should_match_the_build(self) -> None:
-        if self._device.identity != self._bench.identity:
-            raise FatalError(
-                f"the firmware calls itself {self._device.identity.hex()}, but the build is "
-                f"{self._bench.identity.hex()}; build it again"
-            )
+        for what, found, built in (
+            ("another bundle or network", self._device.origin, self._bench.origin),
+            ("this model, but with other options or another version", self._device.identity, self._bench.identity),
+        ):
+            if found != built:
+                raise FatalError(
+                    f"this is the wrong image: it was built from {what}, with the hash {found.hex()[:16]} in place of "
+                    f"{built.hex()[:16]}; build again, and on a board run `drivewatch flash`"
+                )
+
+    def self_test_should_have_passed(self) -> None:
+        report = self._device.self_test
+        if report.failures:
+            raise Failure(f"the firmware found at start that {' and that '.join(report.failures)}")
+        logger.info(f"weights: {Check(report.weights).name}; known answer: {Check(report.known_answer).name}")
 
     @_fatal()
-    def send_damaged_frame(self) -> None:
-        self._bench.target.link.port.write(Frame(0, Kind.HELLO, b"sound").encode().replace(b"sound", b"round"))
-
-    @_fatal()
-    def firmware_should_report_damage(self) -> None:
-        answer = self._bench.target.link.receive(timeout_s=10)
-        if answer is None or answer.kind != Kind.DAMAGED:
-            raise Failure(f"the firmware answered a damaged frame with {answer}")
+    def damaged_frame_should_be_refused(self) -> None:
+        if not self._bench.target.link.refuses_damage(timeout_s=30):
+            raise Failure("the firmware took a damaged frame for a sound one")
 
     @_fatal()
     def run_vector(self, name: str, over_link: bool = False) -> None:
@@ -85,15 +99,15 @@ class Keywords:
 
     @_fatal()
     def flash_should_be_as_built(self) -> None:
-        fixed = (section for section in self._bench.target.image.sections if not section.in_ram)
+        fixed = self._bench.target.image.fixed_sections
         found = {section.name: self._device.checksum(section.address, section.bytes) for section in fixed}
         if changed := sorted({name for name, _ in found.items() ^ self._bench.checksums.items()}):
             raise Failure(f"the CRC-32 of {', '.join(changed)} is not the one that was built")
 
     @_fatal()
     def stack_should_be_within_the_worst_case(self) -> None:
-        used = self._device.counts().stack_bytes
-        reserved = next(section.bytes for section in self._bench.target.image.sections if section.name == ".stack")
-        logger.info(f"{used} of {reserved} bytes")
+        used, reserved = self._device.counts().stack_bytes, self._bench.target.image.stack_bytes
+        unguarded = "" if self._device.guarded else "; this core has no MPU to guard it, RAM or flash"
+        BuiltIn().set_test_message(f"{used:,} of {reserved:,} bytes{unguarded}")
         if used >= reserved:
             raise Failure(f"the stack has used all of its worst case, {reserved} bytes")

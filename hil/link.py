@@ -2,13 +2,14 @@
 
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol
 
 PAYLOAD_BYTES = 1024
 _FLAG, _ESCAPE = b"\x7e", b"\x7d"
-_ATTEMPTS = 8
+_FIRST_REPEAT_S = 1.0
 
 
 class Kind(IntEnum):
@@ -62,32 +63,47 @@ class Link:
 
     def __init__(self, port: Port) -> None:
         self.port = port
-        self._received = b""
+        self.repeats = 0
+        """How often damage made it ask again."""
+        self._unfinished = b""
         self._sequence = 0
 
     def ask(self, kind: int, payload: bytes, timeout_s: float) -> Frame:
         """The answer to a request, or the target's report of a fault. Damage either way is met by asking again."""
         self._sequence = self._sequence % 255 + 1
         request = Frame(self._sequence, kind, payload).encode()
-        for _ in range(_ATTEMPTS):
-            self.port.write(request)
-            while (answer := self.receive(timeout_s)) and answer.kind != Kind.DAMAGED:
-                if answer.sequence == self._sequence or answer.kind == Kind.FAULT:
-                    return answer
-        raise LinkError(f"frames were damaged {_ATTEMPTS} times in a row")
+        while (answer := self._exchange(request, self._answers, timeout_s)).kind == Kind.READY:
+            if kind != Kind.HELLO:
+                raise LinkError("it has restarted")
+        return answer
 
-    def receive(self, timeout_s: float) -> Frame | None:
-        """The next frame, or None if it is damaged or breaks off."""
-        deadline = time.monotonic() + timeout_s
-        while _FLAG not in (pending := self._received.lstrip(_FLAG)):
-            if time.monotonic() > deadline:
-                self._received = b""
-                if pending:
-                    return None
-                raise LinkError(f"no answer came in {timeout_s:.0f} s")
+    def refuses_damage(self, timeout_s: float) -> bool:
+        self._sequence = self._sequence % 255 + 1
+        request = Frame(self._sequence, Kind.HELLO, b"sound").encode().replace(b"sound", b"round")
+        answer = self._exchange(request, lambda frame: frame.kind == Kind.DAMAGED or self._answers(frame), timeout_s)
+        return answer.kind == Kind.DAMAGED
+
+    def _answers(self, frame: Frame) -> bool:
+        return frame.sequence == self._sequence or frame.kind in (Kind.FAULT, Kind.READY)
+
+    def _exchange(self, request: bytes, is_answer: Callable[[Frame], bool], timeout_s: float) -> Frame:
+        """Sends again only on a quiet line, as the target loses what comes while it speaks: at once after damage, and
+        at growing intervals after silence, which may be work or a lost frame.
+        """
+        start, repeat_s, damaged, earlier_repeats = time.monotonic(), _FIRST_REPEAT_S, False, self.repeats
+        self.port.write(request)
+        while (waited_s := time.monotonic() - start) < timeout_s:
             if data := self.port.read():
-                self._received += data
-            else:
-                self.port.write(_FLAG)  # In case the request's last byte was lost. The target ignores a spare one.
-        escaped, _, self._received = pending.partition(_FLAG)
-        return decode(escaped)
+                *whole, unfinished = (self._unfinished + data).split(_FLAG)
+                self._unfinished = unfinished[-4 * PAYLOAD_BYTES :]
+                frames = [decode(escaped) for escaped in whole if escaped]
+                if answers := [frame for frame in frames if frame and is_answer(frame)]:
+                    return answers[0]
+                damaged |= any(frame is None or frame.kind == Kind.DAMAGED for frame in frames)
+            elif damaged or waited_s > repeat_s:
+                self.port.write(request)
+                self.repeats += damaged
+                repeat_s, damaged = repeat_s if damaged else 2 * waited_s, False
+        if damaged or self._unfinished or self.repeats > earlier_repeats:
+            raise LinkError(f"only damaged frames came in {timeout_s:.0f} s")
+        raise LinkError(f"no answer came in {timeout_s:.0f} s")

@@ -1,7 +1,6 @@
 """Bare networks as the application's subject, and a quick way to run many of them in QEMU."""
 
 import math
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from drivewatch.hil.board import qemu_board
 from drivewatch.hil.build import Subject, build_firmware
 from drivewatch.hil.cmsis_nn import find_cmsis_nn
 from drivewatch.hil.device import Device, FirmwareError
+from drivewatch.hil.process import scratch_folder
 from drivewatch.hil.qemu import qemu_target
 from drivewatch.hil.sources import render
 from drivewatch.hil.toolchain import Toolchain, find_toolchain
@@ -51,7 +51,12 @@ def network_subject(networks: Sequence[Network]) -> Subject:
 def network_stimulus(graph: Graph, inputs: Sequence[NDArray[np.int8]], library: int = 0) -> Stimulus:
     """Each of `inputs` has a leading axis of examples."""
     data = np.concatenate([values.reshape(len(values), -1) for values in inputs], axis=1, dtype=np.int8).tobytes()
-    work = sum(
+    return Stimulus([Feed(data, chunk_bytes=len(data))], library, patience_cycles(graph))
+
+
+def patience_cycles(graph: Graph) -> int:
+    """A run that takes longer is a hang."""
+    return Stimulus.patience_cycles + sum(
         math.prod(op.output.shape)
         * (
             _PATIENCE_CYCLES_PER_VALUE
@@ -59,8 +64,6 @@ def network_stimulus(graph: Graph, inputs: Sequence[NDArray[np.int8]], library: 
         )
         for op in graph.ops
     )
-    feed = Feed(data, chunk_bytes=len(data))
-    return Stimulus([feed], library, Stimulus.patience_cycles + work)
 
 
 def run_in_qemu(
@@ -76,8 +79,8 @@ def run_in_qemu(
     core = find_core(cpu)
     board, subject = qemu_board(core), network_subject([network for network, _ in cases])
     library = find_cmsis_nn(cmsis_nn) if cmsis_nn else None
-    with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch:
-        image = build_firmware(Path(scratch), subject, board, toolchain or find_toolchain(core), library)
+    with scratch_folder() as scratch:
+        image = build_firmware(scratch, subject, board, toolchain or find_toolchain(core), library)
         with qemu_target(image, board) as target:
             device = Device(target)
             return [_outputs(device, index, *case) for index, case in enumerate(cases)]

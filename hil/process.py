@@ -1,23 +1,36 @@
-"""An emulator's process, which never outlives its use."""
+"""An emulator's process and its folder, which never outlive their use."""
 
 import os
 import signal
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-# The emulator shares a process group with a watcher that kills the group when a pipe from us closes. The system
-# closes that pipe however we end, even by SIGKILL, and a Ctrl-C at the terminal does not reach the group.
-_WATCHER = ["sh", "-c", "read _; kill -s KILL 0"]
+# Each watcher waits for a pipe from us to close, which the system sees to however we end, even by SIGKILL. It has a
+# process group of its own, which a Ctrl-C at the terminal does not reach.
+_KILLER = ["sh", "-c", "read _; kill -s KILL 0"]
+# The second try is for a file that an emulator made in its last moment.
+_SWEEPER = ["sh", "-c", 'read _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }', "sweeper"]
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private folder, which is removed even if we are killed."""
+    folder = tempfile.mkdtemp(prefix="drivewatch-")
+    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*_SWEEPER, folder], stdin=subprocess.PIPE, process_group=0, **silent):
+        yield Path(folder)
 
 
 @contextmanager
 def emulator_process(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """Run `command`, with unbuffered pipes to its standard input and output, until the block ends."""
+    """Run `command` in its watcher's group, with unbuffered pipes to its standard input and output, for the block."""
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0, **options}
     with (
-        subprocess.Popen(_WATCHER, stdin=subprocess.PIPE, process_group=0) as watcher,
+        subprocess.Popen(_KILLER, stdin=subprocess.PIPE, process_group=0) as watcher,
         subprocess.Popen(command, process_group=watcher.pid, **pipes) as process,
     ):
         try:

@@ -3,17 +3,16 @@
 import select
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.hil.board import Board
-from drivewatch.hil.device import FirmwareError, Shortcut
+from drivewatch.hil.device import EMULATOR_START_S, FirmwareError, Shortcut
 from drivewatch.hil.image import Image
 from drivewatch.hil.link import Link
-from drivewatch.hil.process import emulator_process
+from drivewatch.hil.process import emulator_process, scratch_folder
 
 _QEMU = "qemu-system-arm"
 # Time follows the instructions, about one to a tick of the clock, so the watchdog does not depend on the host's load.
@@ -26,10 +25,12 @@ _ARGUMENTS = (
 class QemuTarget:
     shortcut: Shortcut | None = None
     """Semihosting makes the link quick enough."""
+    start_s, advice = EMULATOR_START_S, ""
 
-    def __init__(self, image: Image, process: subprocess.Popen[bytes], log: Path) -> None:
+    def __init__(self, image: Image, board: Board, process: subprocess.Popen[bytes], log: Path) -> None:
         assert process.stdin and process.stdout
-        self.image, self._input, self._output, self._log = image, process.stdin, process.stdout, log
+        self.image, self.board = image, board
+        self._input, self._output, self._log = process.stdin, process.stdout, log
         self.link = Link(self)
 
     def write(self, data: bytes) -> None:
@@ -56,11 +57,11 @@ def require_qemu() -> None:
 @contextmanager
 def qemu_target(image: Image, board: Board) -> Iterator[QemuTarget]:
     require_qemu()
-    with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch:
-        shutil.copyfile(image.path, Path(scratch, "firmware.elf"))
-        log = Path(scratch, "log")
+    with scratch_folder() as scratch:
+        shutil.copyfile(image.path, scratch / "firmware.elf")
+        log = scratch / "log"
         with (
             log.open("wb") as errors,
             emulator_process([_QEMU, *board.qemu, *_ARGUMENTS], cwd=scratch, stderr=errors) as process,
         ):
-            yield QemuTarget(image, process, log)
+            yield QemuTarget(image, board, process, log)

@@ -1,12 +1,10 @@
 """The worst-case stack, from the linked machine code. It sees assembly and the runtime as it sees C."""
 
 import re
-from collections.abc import Iterator
-
-import capstone
 
 from drivewatch.codegen.errors import CheckError
 from drivewatch.hil.image import Image, Symbol
+from drivewatch.hil.instructions import disassemble
 
 _CONDITION = r"(?:eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?(?:\.w)?"
 _NUMBER = r"#(-?(?:0x[0-9a-f]+|\d+))"
@@ -28,9 +26,6 @@ class StackAnalysis:
 
     def __init__(self, image: Image) -> None:
         self._image = image
-        self._decoder = capstone.Cs(
-            capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS | capstone.CS_MODE_V8
-        )
         self._depths: dict[Symbol, int] = {}
 
     def worst_bytes(self, function: Symbol, callers: tuple[Symbol, ...] = ()) -> int:
@@ -51,7 +46,8 @@ class StackAnalysis:
     def _scan(self, function: Symbol) -> tuple[int, set[Symbol]]:
         frame_bytes, callees, previous = 0, set(), ""
         constants: dict[str, int] = {}
-        for address, text in self._instructions(function):
+        # Compilers do not move the stack pointer with the instructions that the disassembler does not know.
+        for address, _, text in disassemble(self._image, function):
             if match := _PUSH.match(text):
                 frame_bytes += sum(8 if register.startswith("d") else 4 for register in match[1].split(", "))
             elif match := _SUBTRACT.match(text) or _STORE_BELOW.search(text):
@@ -81,18 +77,6 @@ class StackAnalysis:
             constants[match[2]] = {"movs": operand, "lsls": held << operand, "rsbs": operand - held}[match[1]]
         elif not text.startswith(("str", "cmp")):
             constants.pop(text.partition(" ")[2].partition(",")[0], None)
-
-    def _instructions(self, function: Symbol) -> Iterator[tuple[int, str]]:
-        for run in self._image.code_of(function):
-            address = run.start
-            while address < run.stop:
-                code = self._image.read(address, run.stop - address)
-                for start, size, mnemonic, operands in self._decoder.disasm_lite(code, address):
-                    yield start, f"{mnemonic} {operands}"
-                    address = start + size
-                if address < run.stop:
-                    # Capstone knows no Armv8.1-M. Compilers do not move the stack pointer with those instructions.
-                    address += 4 if self._image.read(address, 2)[-1] >= 0xE8 else 2
 
 
 def _unbounded(function: Symbol, reason: str) -> CheckError:

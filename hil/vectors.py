@@ -9,6 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def watchdog_ticks(cycles: int) -> int:
+    return -(-cycles // (1 << 24))
+
+
 @dataclass(frozen=True)
 class Feed:
     """Input that the application offers the library `repeats` times over, `chunk_bytes` at a time."""

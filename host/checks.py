@@ -21,6 +21,7 @@ from drivewatch.host.commissioning import pack_reference
 from drivewatch.host.dataset import capture_entries, stretches
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.stage import Integers
+from drivewatch.host.labels import read_entry
 from drivewatch.host.monitor import Monitor, Result, Stream, commission
 from drivewatch.host.status import Reason
 
@@ -34,10 +35,10 @@ _STATUSES = ("ok", "no_verdict", "sensor_fault")
 _NO_CLASS = 255
 
 
-def all_vectors(model: Bundle | Graph, data: Path | None, records: int) -> dict[str, Vector]:
+def all_vectors(model: Bundle | Graph, data: Path | None, records: int, replayed_samples: int) -> dict[str, Vector]:
     if isinstance(model, Graph):
         return network_vectors(model) | (example_vectors(model, data, records) if data else {})
-    return bundle_vectors(model) | (capture_vectors(model.monitor, data, records) if data else {})
+    return bundle_vectors(model, replayed_samples) | (capture_vectors(model.monitor, data, records) if data else {})
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def firmware_result(monitor: Monitor, trace: Mapping[int, bytes]) -> Result:
     )
 
 
-def bundle_vectors(bundle: Bundle) -> dict[str, Vector]:
+def bundle_vectors(bundle: Bundle, replayed_samples: int = REPLAYED_SAMPLES) -> dict[str, Vector]:
     """The bundle's own, and some of them again in the other ways that a controller may use the library."""
     monitor, acquisition = bundle.monitor, bundle.monitor.frontend.acquisition
     vectors = {name: monitor_vector(monitor, each.stream, each.reference) for name, each in bundle.vectors.items()}
@@ -144,7 +145,7 @@ def bundle_vectors(bundle: Bundle) -> dict[str, Vector]:
     stream, reference = first.stream, first.reference
     vectors[f"{name}, twice over and sample by sample"] = monitor_vector(monitor, stream, reference, Pushing(2, 1))
     if isinstance(acquisition, Average):
-        repeats = max(1, min(REPLAYED_SAMPLES // len(stream.counts), acquisition.max_periods // len(stream.marks)))
+        repeats = max(1, min(replayed_samples // len(stream.counts), acquisition.max_periods // len(stream.marks)))
         long = replace(stream, periods=repeats * len(stream.marks))
         vectors[f"{name}, replayed into an average of {long.periods} periods"] = monitor_vector(
             monitor, long, reference, Pushing(repeats, 1001)
@@ -182,7 +183,7 @@ def capture_vectors(monitor: Monitor, folder: Path, records: int) -> dict[str, V
         if entry.reference and recipe.needs_reference:
             when_new = read_capture(folder / entry.reference, recipe.data.layout)
             reference = commission(acquisition, to_stream(when_new, recipe), str(when_new.path))
-        capture = read_capture(folder / entry.file, recipe.data.layout)
+        capture = read_entry(folder, entry, recipe.data.layout)
         for span, value in stretches(recipe, folder, capture):
             name = entry.file if value is None else f"{entry.file} from sample {span.start + 1}"
             for stream in unbroken(to_streams(capture, recipe, span=span), recipe)[:1]:

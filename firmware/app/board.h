@@ -18,4 +18,7 @@ uint8_t board_read(void);
 
 void board_write(const uint8_t *data, size_t bytes);
 
+/* Optional. May wait for the next interrupt. Unless a driver has its own, it sleeps. */
+void board_idle(void);
+
 #endif

@@ -3,14 +3,12 @@
 
 #include "current_loop.h"
 #include "link.h"
+#include "self_test.h"
 #include "subject.h"
 #include "system.h"
 
 #define MOST_MARKS 32u
 #define PIECE_HEADER_BYTES 4u
-
-/* A hash of what the image was built from. */
-extern const uint8_t firmware_identity[16];
 
 /* Input to offer `repeats` times over, `chunk_bytes` at a time. A mark always starts a chunk.
  * With `interrupt_hz`, the timer's interrupt offers one chunk each time, and offers again what was not taken. */
@@ -26,6 +24,7 @@ typedef struct {
 } tally;
 
 static link_frame request, reply;
+static self_test_report self_test;
 
 static struct {
     uint32_t patience_ticks;
@@ -98,6 +97,13 @@ static void step(void)
         count(&run.counts.step, cycles);
 }
 
+static void await_interrupt(void)
+{
+    const volatile uint32_t *interrupts = &run.counts.interrupts;
+    for (const uint32_t seen = *interrupts; *interrupts == seen;)
+        board_idle();
+}
+
 /* Gets more input in. False once there is none, and the subject is done with the last. */
 static bool feed_more(void)
 {
@@ -106,7 +112,7 @@ static bool feed_more(void)
         return run.stepping;
     }
     if (run.feed.interrupt_hz)
-        __asm volatile("wfi" ::: "memory");
+        await_interrupt();
     else
         push_chunk();
     run.stepping = true;
@@ -162,9 +168,12 @@ static uint32_t argument(unsigned index)
 
 static void hello(void)
 {
-    const uint32_t spare[] = {(uint32_t)system_spare_start, (uint32_t)(system_spare_end - system_spare_start)};
-    append(firmware_identity, sizeof firmware_identity);
-    append(spare, sizeof spare);
+    const uint32_t spare_bytes = (uint32_t)(system_spare_end - system_spare_start);
+    const uint32_t board[] = {(uint32_t)system_spare_start, spare_bytes, board_clock_hz, system_guarded()};
+    append(self_test_identity, sizeof self_test_identity);
+    append(self_test_origin, sizeof self_test_origin);
+    append(board, sizeof board);
+    append(&self_test, sizeof self_test);
 }
 
 /* Copies the payload to an offset in the spare RAM. */
@@ -247,6 +256,7 @@ static bool serve(void)
 
 int main(void)
 {
+    self_test = self_test_run();
     reply.kind = LINK_READY;
     for (;;) {
         link_send(reply.sequence, reply.kind, reply.payload, reply.bytes);

@@ -1,4 +1,4 @@
-/* The core's own devices: faults, the watchdog, the cycle counter and the stack. */
+/* The core's own devices: faults, the MPU, the watchdog, the cycle counter and the stack. */
 #ifndef DW_APP_SYSTEM_H
 #define DW_APP_SYSTEM_H
 
@@ -8,7 +8,7 @@
 #include "board.h"
 
 /* Why the firmware stopped. hil/device.py has the words for each. */
-enum system_fault { SYSTEM_EXCEPTION, SYSTEM_HANG, SYSTEM_OUT_OF_BOUNDS, SYSTEM_LIBRARY_STATUS };
+enum system_fault { SYSTEM_EXCEPTION, SYSTEM_HANG, SYSTEM_OUT_OF_BOUNDS, SYSTEM_LIBRARY_STATUS, SYSTEM_STACK_OVERFLOW };
 
 /* RAM that the image does not use, where the host may put samples. From the linker script. */
 extern uint8_t system_spare_start[], system_spare_end[];
@@ -24,6 +24,9 @@ void main_on_timer(void);
 
 /* Notes progress, and tells whether a tick has passed since the last. */
 bool system_progress(void);
+
+/* Whether the MPU allows only the board's memories and devices. A core may have none, or one of too few regions. */
+bool system_guarded(void);
 
 /* The deepest that the stack has been since reset. */
 uint32_t system_stack_bytes(void);

@@ -16,6 +16,20 @@ from drivewatch.hil.renode.install import renode_command
 _TIMEOUT_S = 120
 _COMMAND_FAILED = ("There was an error", "No such command", "Could not tokenize", "Bad parameters")
 _MOST_LOG_CHARACTERS = 1 << 16
+_SETTINGS = {
+    "TERM": "dumb",
+    "DOTNET_EnableDiagnostics": "0",
+    "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
+    # A run lasts seconds, and with its defaults .NET spends nearly half of them compiling Renode again.
+    "DOTNET_TieredPGO": "0",
+    "DOTNET_TC_CallCountThreshold": "1000",
+    "DOTNET_EnableWriteXorExecute": "0",
+    "DOTNET_gcConcurrent": "0",
+}
+
+
+class RefusalError(CheckError):
+    """Renode runs, but would not carry out a command."""
 
 
 class Console:
@@ -40,7 +54,7 @@ class Console:
             if until and (match := re.search(until, log)):
                 return match[0]
         if starts := [log.index(text) for text in _COMMAND_FAILED if text in log]:
-            raise CheckError(f"Renode refused a command:\n{log[min(starts) :][:1000]}")
+            raise RefusalError(f"Renode refused a command:\n{log[min(starts) :][:1000]}")
         return None
 
 
@@ -48,11 +62,10 @@ class Console:
 def renode_console(folder: Path) -> Iterator[Console]:
     """Renode, started in `folder`. Its settings and temporary files stay there, apart from those of other runs."""
     private = dict.fromkeys(("XDG_CONFIG_HOME", "TMPDIR"), str(folder))
-    settings = {"DOTNET_EnableDiagnostics": "0", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1", "TERM": "dumb"}
     # Each warning is printed as it arises, so that none comes after the answer that it spoils.
     (folder / "config").write_text("[general]\nuse-synchronous-logging = True\n")
     command = [*renode_command(), "--config", "config", "--disable-gui", "--plain", "--console"]
     with emulator_process(
-        command, cwd=folder, env=os.environ | private | settings, stderr=subprocess.STDOUT
+        command, cwd=folder, env=os.environ | private | _SETTINGS, stderr=subprocess.STDOUT
     ) as process:
         yield Console(process)

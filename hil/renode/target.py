@@ -2,32 +2,33 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.hil.board import Board, Memory
-from drivewatch.hil.device import FirmwareError, Shortcut
+from drivewatch.hil.board import SHORTCUT, Board
+from drivewatch.hil.device import EMULATOR_START_S, FirmwareError, Shortcut, describe_overflow
 from drivewatch.hil.image import Image
 from drivewatch.hil.link import Link
-from drivewatch.hil.renode.console import Console, renode_console
+from drivewatch.hil.process import scratch_folder
+from drivewatch.hil.renode.console import Console, RefusalError, renode_console
 from drivewatch.hil.sources import render
 
 # Renode only logs what on silicon is a bus fault.
-_ALARM = r"(?m)^.*(?:non existing peripheral|CPU abort).*\n"
+_ALARM = r"(?m)^.*(?:non existing peripheral|CPU abort|stack overflow).*\n"
 
 
 class RenodeTarget:
     """Its shortcut is memory that only the emulator has, so that a capture need not fit the board's RAM."""
 
-    room_bytes = 1 << 23
-    samples_address = 0x9000_0000
+    room_bytes = SHORTCUT.bytes // 2
+    samples_address = SHORTCUT.origin
     trace_address = samples_address + room_bytes
+    start_s, advice = EMULATOR_START_S, ""
 
-    def __init__(self, image: Image, console: Console, folder: Path) -> None:
-        self.image, self._console, self._transfer = image, console, folder / "transfer.bin"
+    def __init__(self, image: Image, board: Board, console: Console, folder: Path) -> None:
+        self.image, self.board, self._console, self._transfer = image, board, console, folder / "transfer.bin"
         self.link = Link(self)
         self.shortcut: Shortcut | None = self
         self._unsent = b""
@@ -41,6 +42,8 @@ class RenodeTarget:
         if alarm := self._console.execute('python "exchange()"', until=_ALARM):
             pc = re.search(r"(?:cpu: |PC=)(0x[0-9A-Fa-f]+)", alarm)
             where = f" at {self.image.locate(int(pc[1], 16))}" if pc else ""
+            if "stack overflow" in alarm:
+                raise FirmwareError(describe_overflow(self.image) + where)
             raise FirmwareError(f"the firmware faulted{where}; Renode says: {alarm.rpartition('] ')[2].strip()}")
         return self._transfer.read_bytes()
 
@@ -58,24 +61,31 @@ class RenodeTarget:
 
 
 @contextmanager
-def renode_target(image: Image, board: Board) -> Iterator[RenodeTarget]:
-    """Every file gets a fixed name in a private folder, so that no user's text reaches a command."""
+def renode_machine(image: Image, board: Board) -> Iterator[tuple[Console, Path]]:
+    """The board, not yet started, and Renode's folder. Files there have fixed names: no user's text is in a command."""
     if board.renode is None:
-        raise InputError(f"{board.name} has no Renode platform; use --on qemu")
-    shortcut = Memory(origin=RenodeTarget.samples_address, bytes=2 * RenodeTarget.room_bytes)
-    memories = {"flash": board.flash, "ram": board.ram, "shortcut": shortcut}
-    with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch, renode_console(Path(scratch)) as console:
-        folder = Path(scratch)
+        remedy = "use --on qemu" if board.qemu else "add a [renode] table to its description, or use --on qemu"
+        raise InputError(f"{board.name} has no Renode platform; {remedy}")
+    memories = {"flash": board.flash, "ram": board.ram, "shortcut": SHORTCUT}
+    with scratch_folder() as folder, renode_console(folder) as console:
         shutil.copyfile(image.path, folder / "firmware.elf")
-        shutil.copy(Path(__file__).with_name("bridge.ipy"), folder)
-        (folder / "board.repl").write_text(render("boards/platform.repl.j2", board=board, memories=memories))
+        (folder / "board.repl").write_text(render("boards/platform.repl.j2", board=board, memories=memories), "utf-8")
+        try:
+            console.execute("mach create", "machine LoadPlatformDescription @board.repl")
+        except RefusalError as error:
+            raise InputError(f"the [renode] table of {board.name} is faulty. {error}") from error
         console.execute(
-            "mach create",
-            "machine LoadPlatformDescription @board.repl",
             "sysbus LoadELF @firmware.elf",
             f"cpu VectorTableOffset {board.flash.origin:#x}",
             'emulation SetGlobalQuantum "0.1"',
             "emulation SetGlobalAdvanceImmediately true",
-            "python \"execfile('bridge.ipy')\"",
         )
-        yield RenodeTarget(image, console, folder)
+        yield console, folder
+
+
+@contextmanager
+def renode_target(image: Image, board: Board) -> Iterator[RenodeTarget]:
+    with renode_machine(image, board) as (console, folder):
+        shutil.copy(Path(__file__).with_name("bridge.ipy"), folder)
+        console.execute("python \"execfile('bridge.ipy')\"", f'python "watch_stack({board.ram.origin})"')
+        yield RenodeTarget(image, board, console, folder)

@@ -4,13 +4,20 @@ Library             drivewatch.hil.keywords.Keywords
 
 
 *** Test Cases ***
+Image has only instructions of its core
+    [Documentation]    Read from the ELF, as emulators carry out some that silicon would refuse.
+    Image Should Have Only Instructions Of Its Core
+
 Firmware starts and is the one that was built
     Connect To Firmware
     Identity Should Match The Build
 
+Self-test has passed
+    [Documentation]    The firmware's own, at start. The vectors follow even so, to show which stage is wrong.
+    Self Test Should Have Passed
+
 Damaged frame is refused
-    Send Damaged Frame
-    Firmware Should Report Damage
+    Damaged Frame Should Be Refused
 
 Vector
     [Documentation]    Repeated for each vector, under its name. Samples go straight into memory where they can.

@@ -22,28 +22,27 @@ def build(
     as_json: Json = False,
 ) -> None:
     """Compile and link firmware that `verify` can check, and report its footprint."""
-    from drivewatch.codegen.compiler import Options
-    from drivewatch.codegen.cores import find_core
-    from drivewatch.codegen.errors import FitError
-    from drivewatch.codegen.output import output_folder, remove_output
-    from drivewatch.hil.board import choose_board
+    from drivewatch.hil.board import find_board
     from drivewatch.hil.footprint import print_footprint
-    from drivewatch.host.builds import write_build
-    from drivewatch.host.compilation import load_model
+    from drivewatch.host.builds import build_model
 
-    target = choose_board(board, find_core(cpu) if cpu else None)
-    loaded = load_model(model, calibrate)
-    options = Options(name or loaded.default_name, target.core, kernels, stream, ram)
-    try:
-        with output_folder(output) as folder:
-            footprint = write_build(folder, loaded, options, target, cmsis_nn, count)
-    except FitError as error:
-        if not if_fits:
-            raise
-        remove_output(output)  # An earlier build would pass for this one.
-        print(json.dumps({"passed_over": str(error)}) if as_json else f"Passed over {model}: {error}\n")
-        return
+    footprint = build_model(
+        model,
+        output,
+        board=board,
+        cpu=cpu,
+        name=name,
+        kernels=kernels,
+        cmsis_nn=cmsis_nn,
+        stream=stream,
+        ram=ram,
+        calibrate=calibrate,
+        count=count,
+        if_fits=if_fits,
+    )
     if as_json:
         print(json.dumps(footprint))
+    elif "passed_over" in footprint:
+        print(f"Passed over {model}: {footprint['passed_over']}\n")
     else:
-        print_footprint(footprint, target)
+        print_footprint(footprint, find_board(board or footprint["board"]))

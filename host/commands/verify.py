@@ -1,6 +1,5 @@
 import json
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,33 +11,29 @@ from drivewatch.host.options import Json
 
 def verify(
     folder: Annotated[Path, Argument(metavar="DIR", help="What `build` wrote.")],
-    on: Annotated[Literal["renode", "qemu"] | None, Option(help="[default: renode, if it has the board]")] = None,
+    on: Annotated[
+        Literal["renode", "qemu", "board"] | None, Option(help="[default: renode, if it has the board]")
+    ] = None,
+    port: Annotated[str | None, Option(help="The serial port of a board that has been flashed with DIR.")] = None,
     data: Annotated[Path | None, Option(help="Also check on the captures, or .npy inputs, in this folder.")] = None,
     records: Annotated[int, Option(min=1, help="How many to take from each file of --data.")] = 1,
     report: Annotated[Path | None, Option(metavar="DIR", help="Keep Robot Framework's log and report here.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Run the firmware in an emulator, and compare every stage with Python."""
-    from drivewatch.codegen.output import output_folder
-    from drivewatch.hil.verify import run_suites
-    from drivewatch.host.builds import read_build
-    from drivewatch.host.checks import all_vectors
+    """Run the firmware in an emulator or on a board, and compare every stage with Python."""
+    from drivewatch.host.verification import describe_counted, verify_build
 
-    build = read_build(folder)
-    on = on or ("renode" if build.board.renode else "qemu")
-    vectors = all_vectors(build.model, data, records)
-    print(f"{folder} in {on}:", file=sys.stderr)
-    with output_folder(report) if report else nullcontext() as logs, build.start(on, vectors) as bench:
-        outcomes = run_suites(bench, logs)
-
-    failures = [{"test": each.test, "message": each.message} for each in outcomes if each.ran and not each.passed]
-    matched = [each.passed for each in outcomes if each.is_vector]
-    mismatches = matched.count(False) or len(failures)
-    summary = {"vectors": len(matched), "mismatches": mismatches, "on": on, "failures": failures}
-    for failure in failures:
+    summary = verify_build(folder, on=on, port=port, data=data, records=records, report=report)
+    for failure in summary["failures"]:
         print(f"drivewatch: {failure['test']}: {failure['message']}", file=sys.stderr)
-    print(
-        json.dumps(summary) if as_json else f"{folder}: {sum(matched)} of {len(matched)} vectors equal Python in {on}"
-    )
-    if failures:
+    place = f"over {port}" if port else f"in {summary['on']}"
+    if as_json:
+        print(json.dumps(summary))
+    elif summary["failures"]:
+        print(f"{folder}: failed {place}")
+    else:
+        print(f"{folder}: {summary['vectors']} of {summary['vectors']} vectors equal Python {place}")
+        if port:
+            print(describe_counted(summary["counted"]))
+    if summary["failures"]:
         raise Exit(CheckError.exit_status)

@@ -23,8 +23,8 @@ def build(tmp_path_factory):
 @pytest.fixture
 def in_renode(build):
     @contextmanager
-    def in_renode(*networks):
-        with renode_target(build(*networks), find_board("nucleo-g474re")) as target:
+    def in_renode(*networks, board="nucleo-g474re"):
+        with renode_target(build(*networks, board=board), find_board(board)) as target:
             yield target
 
     return in_renode

@@ -25,12 +25,9 @@ def test_several_networks_share_an_image_on_every_core(cpu, compiler):
         ("m4", "out[40] = 0;", "wrote outside its memory, at offset 80"),
         ("m4", "*(in - 1) = 0;", "wrote outside its memory, at offset -1"),
         ("m4", "return 3;", "returned status 3"),
-        ("m4", '__asm volatile("ldrd r2, r3, [%0]" :: "r"(in + 1) : "r2", "r3");', r"faulted at PC .* \(toy_run\+"),
-        ("m0+", '__asm volatile(".inst.n 0xFB21, 0x0002");', r"faulted at PC .* \(toy_run\+"),
-        ("m0+", '__asm volatile("ldr r2, [%0]" :: "l"(in + 1) : "r2");', r"faulted at PC .* \(toy_run\+"),
         ("m55", "for (;;) {}", r"hangs at PC .* \(toy_run\+"),
     ],
-    ids=["past the end", "before the start", "status", "unaligned LDRD", "SMLAD on M0+", "unaligned LDR", "hang"],
+    ids=["past the end", "before the start", "status", "hang"],
 )
 def test_a_planted_fault_is_named(cpu, planted, message):
     network = inverter(extra=planted)

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from drivewatch.codegen.cores import find_core
-from drivewatch.codegen.errors import InputError
-from drivewatch.hil.board import BOARDS, choose_board, find_board
+from drivewatch.codegen.errors import FitError, InputError
+from drivewatch.hil.board import BOARDS, choose_board, find_board, real_boards
 from drivewatch.hil.cache import cached_folder
 from drivewatch.hil.cmsis_nn import find_cmsis_nn
 from drivewatch.hil.qemu import require_qemu
@@ -34,6 +34,15 @@ def test_a_users_board_sets_the_memory_map(build, tmp_path):
         ("stm32g4.c", "absent.c", "driver absent.c"),
         ("bytes = 0x2_0000", "bytes = 0", "ram.bytes"),
         ("core =", "core", "not TOML"),
+        ("bytes = 0x2_0000", "bytes = 100_000", "ram.bytes: .*multiple of 128"),
+        ("origin = 0x2000_0000", "origin = 0x0807_0000", "flash overlaps ram"),
+        ("origin = 0x2000_0000", "origin = 0x4000_0000", "ram overlaps the devices"),
+        ("count = 256", "count = 255", "sectors add up to 522,240 bytes, but flash has 524,288"),
+        ("record_bytes = 0x4000", "record_bytes = 0x400", "whole sectors, the last of which has 2,048"),
+        ("record_bytes = 0x4000", "record_bytes = 0x8_0000", "leaves none"),
+        ('target = "stm32g474retx"', "", "flashing.target: Field required"),
+        ("uart:", "usart:", "none is called `uart`"),
+        ("bits = 3,", "bits = 3, target = 0x4002_2000,", "one block"),
     ],
 )
 def test_a_faulty_board_is_refused(tmp_path, old, new, message):
@@ -42,8 +51,25 @@ def test_a_faulty_board_is_refused(tmp_path, old, new, message):
         find_board(str(tmp_path / "board.toml"))
 
 
+def test_an_absent_description_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"cannot read the board's description .*absent.toml: No such file"):
+        find_board(str(tmp_path / "absent.toml"))
+
+
+@pytest.mark.parametrize("name", real_boards())
+def test_no_image_reaches_the_sectors_of_the_record(build, name):
+    board = find_board(name)
+    assert board.record.bytes >= 9620, "an IGBT monitor's record"
+    assert board.record.end == board.flash.end
+    assert not any(sector.origin < board.record.origin < sector.end for sector in board.sectors)
+    table = f"const char table[{board.image_flash.bytes}] = {{1}};"
+    with pytest.raises(FitError, match=f"more than its {board.record.origin - board.flash.origin:,}"):
+        build(inverter(helpers=table, extra="out[0] = table[(uint8_t)in[0]];"), board=name)
+
+
 def test_the_board_follows_from_the_options():
     assert choose_board(None, None).name == choose_board(None, find_core("m4")).name == "nucleo-g474re"
+    assert choose_board("NUCLEO-F446RE", None).name == "nucleo-f446re"
     assert choose_board(None, find_core("m55")).name == "qemu-cortex-m55"
     with pytest.raises(InputError, match="has a cortex-m4, not a cortex-m55"):
         choose_board("nucleo-g474re", find_core("m55"))

@@ -1,10 +1,12 @@
 """`build`, `verify` and `diagnose --on renode`, as users run them."""
 
+import hashlib
 import json
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,10 +16,13 @@ from drivewatch.codegen.errors import CheckError
 from drivewatch.codegen.tflite_writer import write_tflite
 from drivewatch.hil.cycles import monitor_cycles
 from drivewatch.hil.image import Image
+from drivewatch.host.builds import build_model
 from drivewatch.host.bundle import read_bundle
 from drivewatch.host.checks import counting_stimulus
+from drivewatch.host.compilation import compile_model
 from drivewatch.host.library import compile_monitor
 from drivewatch.host.resolve import find_bundle, shipped
+from drivewatch.host.verification import verify_build
 from tests.codegen.graphs import Sketch, random_inputs
 
 RAM_LIMITS = {"igbt-cwt": 64 * 1024, "igbt-cwt-224": 96 * 1024}
@@ -88,9 +93,10 @@ def stages_named_after_flipping_a_bit(build, folder, section, share):
         return array.address + int(share * array.bytes)
 
     outcome = drivewatch("verify", patched(build, folder, find_address, lambda two: [two[0] ^ 0x80, two[1]]), status=1)
-    *vectors, flash = (failure["message"] for failure in outcome["failures"])
+    self_test, *vectors, flash = (failure["message"] for failure in outcome["failures"])
+    assert "its weights do not have the CRC-32" in self_test
     assert f"the CRC-32 of {section} is not" in flash
-    assert outcome["mismatches"] == max(len(vectors), 1)
+    assert outcome["mismatches"] == (len(vectors) or 2)
     return {re.match(r"stage '(\w+)' differs first", message)[1] for message in vectors}
 
 
@@ -117,13 +123,16 @@ def test_a_fault_or_hang_ends_the_run_with_the_program_counter(bearing, tmp_path
     assert outcome["mismatches"] == outcome["vectors"]
 
 
-@pytest.mark.parametrize("kernels", ["tuned", "cmsis-nn"])
-@pytest.mark.parametrize("monitor", shipped())
+@pytest.mark.parametrize(
+    ("monitor", "kernels"),
+    # Other monitors have CMSIS-NN in test_boards.py.
+    [*((monitor, "tuned") for monitor in shipped()), ("igbt-cwt", "cmsis-nn"), ("igbt-cwt-224", "cmsis-nn")],
+)
 def test_each_shipped_monitor_fits_and_equals_python_in_qemu(qemu, cmsis_nn, tmp_path, monitor, kernels):
-    footprint = drivewatch("build", monitor, "--kernels", kernels, "--cmsis-nn", cmsis_nn, "--no-count", "-o", tmp_path)
+    footprint = build_model(monitor, tmp_path, kernels=kernels, cmsis_nn=cmsis_nn, count=False)
     assert footprint["ram_bytes"] <= RAM_LIMITS.get(monitor, 128 * 1024)
     assert ("cmsis_nn" in footprint["parts"]) == (kernels == "cmsis-nn")
-    assert drivewatch("verify", tmp_path, "--on", "qemu")["mismatches"] == 0
+    assert verify_build(tmp_path, on="qemu")["failures"] == []
     cycles = monitor_cycles(Image(tmp_path / "firmware.elf"), counting_stimulus(read_bundle(find_bundle(monitor))))
     push, step = cycles.figures["push"], cycles.figures["step"]
     assert step["worst"] <= 1_000_000
@@ -134,6 +143,38 @@ def test_each_shipped_monitor_fits_and_equals_python_in_qemu(qemu, cmsis_nn, tmp
     if (monitor, kernels) == ("igbt", "tuned"):
         assert footprint["monitor_flash_bytes"] <= 32 * 1024
         assert footprint["monitor_ram_bytes"] <= 24 * 1024
+
+
+def test_a_wrong_kernel_fails_the_known_answer(qemu, network, tmp_path, monkeypatch):
+    """The fault is built in, so no checksum can see it."""
+
+    def faulty(*arguments):
+        library = compile_model(*arguments)
+        source, count = re.subn(
+            r"(?m)^(int net_run\(.*\s*\{)", r"\1 net_input(arena, 0)[40] ^= 0x80;", library.files["net.c"]
+        )
+        assert count == 1
+        return replace(library, files=library.files | {"net.c": source})
+
+    monkeypatch.setattr("drivewatch.host.builds.compile_model", faulty)
+    build_model(network, tmp_path, cpu="m3", count=False)
+    first = verify_build(tmp_path)["failures"][0]
+    assert first["message"] == "the firmware found at start that its network does not give the known answer"
+
+
+def test_a_wrong_image_is_refused_before_any_vector(qemu, network, tmp_path):
+    builds = {"right": ("clogging", None), "other model": (network, None), "other options": ("clogging", "renamed")}
+    for folder, (model, name) in builds.items():
+        build_model(model, tmp_path / folder, cpu="m3", name=name, count=False)
+    for folder, words in (("other model", "another bundle or network"), ("other options", "other options")):
+        shutil.copy(tmp_path / folder / "firmware.elf", tmp_path / "right")
+        outcome = verify_build(tmp_path / "right")
+        [failure] = outcome["failures"]
+        assert re.search(f"wrong image: .*{words}", failure["message"])
+        assert outcome["mismatches"] == outcome["vectors"]
+        # The hash is that of bundle.json, which any tool can compute.
+        digest = hashlib.sha256((tmp_path / "right/bundle/bundle.json").read_bytes()).hexdigest()
+        assert (f"in place of {digest[:16]}" in failure["message"]) == (folder == "other model")
 
 
 def test_a_bare_network_streamed_in_renode(network, tmp_path):

@@ -1,0 +1,52 @@
+"""Builds monitors for every real board, verifies each build in Renode, and prints the table of docs/boards.md.
+
+python benchmarks/board_matrix.py [MONITOR...] [--board NAME]... [--cmsis-nn DIR]
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from drivewatch.codegen.errors import DrivewatchError
+from drivewatch.hil.board import real_boards
+from drivewatch.hil.process import scratch_folder
+from drivewatch.host.builds import build_model
+from drivewatch.host.resolve import shipped
+from drivewatch.host.verification import verify_build
+
+FAILED = "FAILED"
+
+
+def try_pair(monitor: str, board: str, cmsis_nn: Path | None) -> str:
+    kernels = "cmsis-nn" if cmsis_nn else "tuned"
+    with scratch_folder() as scratch:
+        out = scratch / f"{monitor} on {board}"
+        try:
+            built = build_model(
+                monitor, out, board=board, kernels=kernels, cmsis_nn=cmsis_nn, count=False, if_fits=True
+            )
+            if "passed_over" in built:
+                return "too large"
+            failures = [f"{each['test']}: {each['message']}" for each in verify_build(out)["failures"]]
+        except DrivewatchError as error:
+            failures = [str(error)]
+    return f"{FAILED}: {failures[0]}" if failures else "passes"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("monitors", nargs="*", help="all that are shipped, if none is named")
+    parser.add_argument("--board", action="append", help="all that are shipped, if none is named")
+    parser.add_argument("--cmsis-nn", type=Path, metavar="DIR", help="use these kernels in place of the tuned ones")
+    options = parser.parse_args()
+    boards, failed = options.board or real_boards(), False
+    print("| Monitor | " + " | ".join(boards) + " |\n|---|" + "---|" * len(boards), flush=True)
+    for monitor in options.monitors or shipped():
+        cells = [try_pair(monitor, board, options.cmsis_nn) for board in boards]
+        print(f"| `{monitor}` | " + " | ".join(cells) + " |", flush=True)
+        failed |= any(cell.startswith(FAILED) for cell in cells)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()
