@@ -20,6 +20,7 @@ HEADER_WITHIN = 20
 FILE_COLUMN = re.compile(r"file(?:[ _-]?(?:name|path))?|path|capture|recording")
 PART_NAMES: dict[str, Part] = {part: part for part in PARTS}
 PART_NAMES |= {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _FORMULA = re.compile(r"'*[-+=@\t\r](?!\d+\.?\d*$)")
 
 
@@ -97,8 +98,9 @@ def file_of(cells: dict[str, str], column: str = "file") -> str:
 def rate_of(cells: dict[str, str]) -> float | None:
     """From a column such as `rate_hz` or `fs`. Raises ValueError if that holds anything but a rate."""
     stated = [(name, cell) for name, cell in cells.items() if cell and states_rate(name)]
-    if stated and len(rates := stated_rates_hz(stated)) != 1:
-        raise ValueError(f"{stated[0][0]} is {stated[0][1]!r}, which is not plainly a rate")
+    rates = stated_rates_hz(pair for pair in stated if not _GROUPED.fullmatch(pair[1]))
+    if stated and len(rates) != 1:
+        raise ValueError(f"{stated[0][0]} is {stated[0][1]!r}; write one rate, with no separator of thousands")
     return rates.pop() if stated else None
 
 

@@ -51,6 +51,7 @@ def test_a_manifest_reads_the_same_however_it_is_saved(tmp_path, text):
         ("file,pitch,level\na.npy,low,loud\n./a.npy,low,loud", "row 3: a.npy is listed twice"),
         ("file,pitch,level,split\na.npy,low,loud,dev", "split is 'dev'"),
         ("file;pitch;level;rate_hz\na.npy;low;loud;1,000", "row 2: rate_hz is '1,000'"),
+        ("file;pitch;level;rate_hz\na.npy;low;loud;1.000", "row 2: rate_hz is '1.000'"),
         ("file,pitch,level\na.npy,low,loud", "no whole record of 128 samples"),
     ],
 )
