@@ -11,7 +11,7 @@ from drivewatch.host.training import train_recipe
 def train(
     recipe: Annotated[str, Argument(help="A shipped monitor's name or a recipe's file.")],
     output: Output,
-    data: Annotated[Path | None, Option(help="A folder of labelled captures, in place of the simulator.")] = None,
+    data: Annotated[Path | None, Option(help="A folder of labelled captures, in place of the recipe's data.")] = None,
     as_json: Json = False,
 ) -> None:
     """Train a recipe's network, quantize it to int8, score it and write a bundle."""
@@ -23,6 +23,6 @@ def train(
         return
     if refused := metrics["training_records_refused"]:
         print(f"The front end refused {refused} training records, which were left out; see `evaluate --split train`")
-    print(*summary_lines(metrics), f"Wrote {output}", sep="\n")
+    print(metrics["split"]["method"], *summary_lines(metrics), f"Wrote {output}", sep="\n")
     if metrics["report"]:
         print(f"Its report is {metrics['report']}")

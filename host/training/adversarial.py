@@ -71,13 +71,13 @@ class Arena:
         self.optimizer = torch.optim.Adam(self.generator.parameters(), settings.generator_rate, BETAS, fused=True)
         steps = settings.steps * (settings.plain_rounds + settings.disturbed_rounds)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda step: (1 - step / steps) ** 4)
+        self.parts: list[Any] = [self.generator, self.optimizer, self.schedule]
 
     def state(self) -> dict[str, Any]:
-        parts = self.generator, self.optimizer, self.schedule
-        return {"parts": [part.state_dict() for part in parts], "random": torch.get_rng_state()}
+        return {"parts": [part.state_dict() for part in self.parts], "random": torch.get_rng_state()}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        for part, state in zip((self.generator, self.optimizer, self.schedule), saved["parts"], strict=True):
+        for part, state in zip(self.parts, saved["parts"], strict=True):
             part.load_state_dict(state)
         torch.set_rng_state(saved["random"])
 

@@ -83,6 +83,9 @@ def checkpoints_for(output: Path, identity: str) -> Iterator[Checkpoints]:
             shutil.rmtree(other)
         try:
             yield Checkpoints(place / identity)
+        except KeyboardInterrupt:
+            print("Interrupted. The same command goes on from here", file=sys.stderr)
+            raise
         except CheckError:
             shutil.rmtree(place, ignore_errors=True)
             raise
@@ -95,7 +98,7 @@ def digest(*parts: object) -> str:
     for part in parts:
         if isinstance(part, np.ndarray):
             hashed.update(f"{part.dtype}{part.shape}".encode())
-            hashed.update(np.ascontiguousarray(part))
+            hashed.update(np.ascontiguousarray(part).data)
         else:
             hashed.update(f"{part!r}\0".encode())
     return hashed.hexdigest()[:32]

@@ -1,5 +1,6 @@
 """From a trained torch module, through ONNX, to an int8 .tflite."""
 
+import copy
 import io
 import warnings
 
@@ -29,7 +30,12 @@ def export_int8(network: nn.Module, calibration: Integers) -> bytes:
 
 
 def require_exportable(recipe: Recipe, network: nn.Module) -> None:
-    """So that a layer which the target cannot run is named before training, and not after it."""
+    """So that a layer which cannot be trained, or which the target cannot run, is named before any long work."""
+    try:
+        with torch.random.fork_rng():
+            copy.deepcopy(network).train()(torch.rand(2, *recipe.network_input.shape)).sum().backward()
+    except Exception as error:  # It may be the user's own code.
+        raise InputError(f"{recipe.network.source} cannot be trained: {recipe.network.explain(error)}") from error
     try:
         check_float_onnx(_to_onnx(network, np.zeros((1, *recipe.network_input.shape), np.int8)))
     except (InputError, RuntimeError) as error:

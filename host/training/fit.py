@@ -136,6 +136,7 @@ class _Run:
         self.network, self.random = network, random
         self.optimizer = _optimizer(network, settings)
         self.schedule = _schedule(self.optimizer, settings, steps)
+        self.parts: list[Any] = [network, self.optimizer, self.schedule]
         self.history: list[dict[str, float]] = []
         self.best_state: dict[str, Any] = {}
 
@@ -157,13 +158,13 @@ class _Run:
 
     def state(self) -> dict[str, Any]:
         return {
-            "parts": [part.state_dict() for part in (self.network, self.optimizer, self.schedule)],
+            "parts": [part.state_dict() for part in self.parts],
             "random": (self.random.bit_generator.state, torch.get_rng_state(), torch.cuda.get_rng_state_all()),
             "progress": (self.history, self.best_state),
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        for part, state in zip((self.network, self.optimizer, self.schedule), saved["parts"], strict=True):
+        for part, state in zip(self.parts, saved["parts"], strict=True):
             part.load_state_dict(state)
         self.random.bit_generator.state, on_cpu, on_gpus = saved["random"]
         torch.set_rng_state(on_cpu)
@@ -219,7 +220,8 @@ def _solve(
     images, classes = to_float(training.images[training.accepted]), training.classes[training.accepted]
     balanced = is_lopsided(recipe, classes)
     weights = balancing_weights(classes) if balanced else np.ones(len(classes))
-    history, states = checkpoints.load("candidates") or ([], [])
+    saved: tuple[list[dict[str, float]], list[Any]] = checkpoints.load("candidates") or ([], [])
+    history, states = saved
     for candidate in progress(range(len(history), len(network)), "Solving"):
         settings = network.solve(candidate, images, classes, weights, seed_of(recipe))
         loss, accuracy = _validate(recipe, network, validation, recipe.training, balanced)

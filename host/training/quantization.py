@@ -94,8 +94,8 @@ def _narrow(recipe: Recipe, simulated: Simulated, training: Features, soft: Soft
         for ends in ([1, 1], [1, 0], [0, 1]) if all(grid.ends) else ([1, 1],):
             halving = torch.tensor(ends) * math.log(2) / RANGE_GAIN
             for _ in range(MAX_HALVINGS * grid.stretch.requires_grad):
-                grid.stretch -= halving
+                grid.stretch.sub_(halving)
                 if (now := loss()) >= least:
-                    grid.stretch += halving
+                    grid.stretch.add_(halving)
                     break
                 least = now

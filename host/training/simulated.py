@@ -118,7 +118,7 @@ class Simulated(nn.Module):
             case ir.Binary():
                 rank = len(op.output.shape) + 1
                 a, b = (each.reshape(len(x), *[1] * (rank - each.ndim), *each.shape[1:]) for each in operands)
-                return {"add": torch.add, "sub": torch.sub, "mul": torch.mul}[op.kind](a, b)
+                return a * b if op.kind == "mul" else a + b if op.kind == "add" else a - b
             case ir.Unary():
                 return functional.leaky_relu(x, op.alpha) if op.kind == "leaky_relu" else _UNARY[op.kind](x)
             case ir.Softmax():

@@ -7,13 +7,15 @@ from itertools import combinations, product
 import numpy as np
 import torch
 from sklearn.cluster import KMeans
-from sklearn.svm import SVC
+from sklearn.svm import SVC, LinearSVC
 from torch import Tensor, nn
 
 from drivewatch.host.frontend.stage import Integers, Reals
 from drivewatch.host.training.fit import Solvable
 
 MAX_WEIGHTS = 1 << 20
+MANY_RECORDS = 3000
+"""In two clusters. The exact solver's time grows with their square, so past this the hinge is squared instead."""
 CONTENDERS = 8
 """How far below full marks a score is still told apart. All of int8's steps go to this range."""
 
@@ -62,7 +64,8 @@ class SupportVectorMachine(Solvable):
             both = np.concatenate([groups[a], groups[b]])
             centre = both.mean(axis=0)
             shares = weights[np.concatenate([members[a], members[b]])]
-            machine = SVC(kernel="linear", C=penalty).fit((both - centre) @ whitening, signs, shares)
+            machine = SVC(kernel="linear") if len(both) <= MANY_RECORDS else LinearSVC(dual=False, intercept_scaling=10)
+            machine.set_params(C=penalty).fit((both - centre) @ whitening, signs, shares)
             normal = whitening @ machine.coef_[0]
             self.planes.weight.data[row] = torch.from_numpy(normal)
             self.planes.bias.data[row] = machine.intercept_[0] - centre @ normal

@@ -8,12 +8,12 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, NullFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogFormatter, NullFormatter, PercentFormatter
 
-from drivewatch.host.training.sweep.summary import HEADINGS, shown
+from drivewatch.host.training.sweep.summary import HEADINGS, UNCHANGED, name_of, rank, shown
 
 COLUMNS = 3
-MAX_LABEL = 24
+MAX_LABEL, MAX_CURVES = 24, 9
 
 
 def plot_sweep(report: Mapping[str, Any], path: Path) -> None:
@@ -40,6 +40,31 @@ def plot_sweep(report: Mapping[str, Any], path: Path) -> None:
         }
         figure.legend(legend.values(), legend, loc="outside lower center", ncols=max(len(legend), 1), frameon=False)
         figure.suptitle(f"{report['name']} on {report['board']} ({report['data']})")
+        figure.savefig(path, dpi=110)
+
+
+def plot_curves(report: Mapping[str, Any], path: Path) -> None:
+    """The validation loss by epoch, for each setting or for a search's best. A solver has no epochs, and no picture."""
+    trained = [each for each in report["trials"] if "training_loss" in each.get("training", {}).get("history", [{}])[0]]
+    if not trained:
+        return
+    panels = {"The best candidates": sorted(trained, key=rank)[:MAX_CURVES]}
+    if not (searched := report["mode"] == "search"):
+        panels = {key: [each for each in trained if set(each["changes"]) <= {key}] for key in report["space"]}
+    columns = min(len(panels), COLUMNS)
+    with matplotlib.rc_context({"text.parse_math": False}):
+        figure = Figure((12, 3.8 * math.ceil(len(panels) / columns) + searched), layout="constrained")
+        for number, (title, trials) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(math.ceil(len(panels) / columns), columns, number)
+            for trial in trials:
+                losses, changes = [epoch["validation_loss"] for epoch in trial["training"]["history"]], trial["changes"]
+                label = name_of(changes) if searched else shown(changes.get(title, UNCHANGED))
+                axes.semilogy(range(1, len(losses) + 1), losses, ".-" if changes else ".:k", label=label)
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter(LogFormatter())
+            axes.set(title=title, xlabel="Epoch", ylabel="Validation loss, float")
+            if trials:
+                axes.legend(fontsize="small")
         figure.savefig(path, dpi=110)
 
 
@@ -71,8 +96,9 @@ def _trade_off(axes: Axes, report: Mapping[str, Any], name: str) -> None:
     if max(trial[name] for trial in measured) > 30 * min(trial[name] for trial in measured):
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.locator_params(axis="x", nbins=5)
     axes.xaxis.set_major_formatter(EngFormatter())
-    axes.locator_params(axis="x", **({"nbins": 5} if axes.get_xscale() == "linear" else {}))
     axes.set_xlabel(HEADINGS[name])
 
 
@@ -83,4 +109,10 @@ def _setting(axes: Axes, report: Mapping[str, Any], key: str) -> None:
         shown(each["changes"][key])[:MAX_LABEL] + "\n(not trained)" * (each["accuracy"] is None) for each in trials
     ]
     axes.set_xticks(range(len(trials)), labels, rotation=30 * (sum(map(len, labels)) > 40))
+    if (own := report["trials"][0]["accuracy"]) is not None:
+        axes.axhline(own, color="k", linestyle=":", label="the recipe's accuracy")
+    if any(each["loss"] for each in trials):
+        losses = axes.twinx()
+        losses.plot([each["loss"] or math.nan for each in trials], "^--C2", alpha=0.7)
+        losses.set_ylabel("Validation loss", color="C2")
     axes.set(xlabel=key, xlim=(-0.5, len(trials) - 0.5))

@@ -27,14 +27,16 @@ from drivewatch.host.resolve import find_recipe
 from drivewatch.host.training.checkpoints import code_identity, data_identity, digest
 from drivewatch.host.training.fit import create_network, create_teachers
 from drivewatch.host.training.sweep.cost import Cost
-from drivewatch.host.training.sweep.plot import plot_sweep
+from drivewatch.host.training.sweep.plot import plot_curves, plot_sweep
 from drivewatch.host.training.sweep.space import Changes, Space, Table, changed, default_space, parse_space
 from drivewatch.host.training.sweep.study import Study, key_of
-from drivewatch.host.training.sweep.summary import describe, name_of, rank
+from drivewatch.host.training.sweep.summary import best_of, describe, markdown, name_of, rank
 from drivewatch.host.training.sweep.trials import Trials
 
-FORMAT = 1
-STORAGE, LOCK, RESULTS, PLOT, RECIPE = "study.sqlite", ".lock", "sweep.json", "sweep.png", "recipe.toml"
+FORMAT, STUDY_FORMAT = 1, 2
+"""Of sweep.json, and of what a trial keeps in the storage."""
+STORAGE, LOCK = "study.sqlite", ".lock"
+RESULTS, TABLE, PLOT, CURVES, RECIPE = "sweep.json", "sweep.md", "sweep.png", "curves.png", "recipe.toml"
 
 
 def sweep_recipe(
@@ -68,7 +70,7 @@ def sweep_recipe(
     code = _code_identities(runner, space)
     datasets = runner.datasets(base)
     name = digest(
-        FORMAT, json.dumps(table, sort_keys=True), code, data_identity(datasets.values()), target.name, budget
+        STUDY_FORMAT, json.dumps(table, sort_keys=True), code, data_identity(datasets.values()), target.name, budget
     )
     name = f"{base.name}-{digest(name, sorted(space.items()) if search else None)[:16]}"
 
@@ -90,7 +92,7 @@ def sweep_recipe(
         "budget": asdict(budget),
         "space": {key: asdict(values) for key, values in space.items()},
         "trials": found,
-        "best": min((each for each in found if each["status"] == "ok"), key=rank, default=None),
+        "best": best_of(found),
     }
     _write(output, report, runner, table)
     if not report["best"]:
@@ -143,7 +145,9 @@ def _opened(url: str | None, output: Path, name: str, seed: int) -> Iterator[Stu
 def _write(output: Path, report: dict[str, Any], runner: Trials, table: Table) -> None:
     with FileLock(output / LOCK), output_folder(output) as folder:
         (folder / RESULTS).write_text(json.dumps(report, indent=1) + "\n")
+        (folder / TABLE).write_text(markdown(report), encoding="utf-8")
         plot_sweep(report, folder / PLOT)
+        plot_curves(report, folder / CURVES)
         if best := report["best"]:
             moved = _moved(changed(table, best["changes"]), runner.recipe(best["changes"]), output)
             heading = (

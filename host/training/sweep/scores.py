@@ -14,7 +14,7 @@ from drivewatch.host.training.learned import Material
 from drivewatch.host.training.objective import accuracy_of, is_lopsided
 
 PROBES = 1024
-SIZES = (1 / 16, 1)
+SIZES = (1 / 8, 32)
 """The least and the greatest disturbance, in standard deviations of its channel."""
 
 

@@ -1,7 +1,8 @@
 """A sweep's results as text."""
 
+import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich import box
@@ -9,6 +10,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 HEADINGS = {"flash_bytes": "Flash bytes", "ram_bytes": "RAM bytes", "cycles_modelled": "Cycles (modelled)"}
+FLASH_STEP = 256
+"""Other weights alone change the flash by a few bytes."""
 UNCHANGED = "the recipe as it stands"
 
 
@@ -26,27 +29,45 @@ def describe(outcome: Mapping[str, Any]) -> str:
 
 
 def print_table(report: Mapping[str, Any]) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    console.width = console.width if console.is_terminal else 200
+    console.print(_table(report, box.SIMPLE_HEAD))
+
+
+def markdown(report: Mapping[str, Any]) -> str:
+    console = Console(file=(text := io.StringIO()), width=10_000, markup=False, emoji=False, color_system=None)
+    console.print(_table(report, box.MARKDOWN))
+    return text.getvalue().strip() + "\n"
+
+
+def _table(report: Mapping[str, Any], lines: box.Box) -> Table:
     """A search has a column for each key and the best first. Otherwise each setting's rows stand together."""
     searched, trials = report["mode"] == "search", report["trials"]
     keys = list(report["space"]) if searched else []
     names = [key.rpartition(".")[2] for key in keys]
     first = (names if len(set(names)) == len(names) else keys) or ["Setting", "Value"]
-    figures = (Column(heading, justify="right", no_wrap=True) for heading in ("Accuracy", *HEADINGS.values()))
-    table = Table(*(Column(name, overflow="fold") for name in first), *figures, "", box=box.SIMPLE_HEAD)
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in ("Accuracy", "Loss", *HEADINGS.values()))
+    table = Table(*(Column(name, overflow="fold") for name in first), *figures, "", box=lines)
     for trial in sorted(trials, key=rank) if searched else trials:
         changes = trial["changes"]
         if searched:
             settings = [shown(changes[key]) if changes else "as is" for key in keys]
         else:
             settings = [", ".join(changes) or UNCHANGED, ", ".join(map(shown, changes.values()))]
-        accuracy = "" if trial["accuracy"] is None else f"{trial['accuracy']:.2%}"
-        costs = (f"{trial[name]:,}" if trial[name] else "" for name in HEADINGS)
-        table.add_row(*settings, accuracy, *costs, "best" if trial == report["best"] else trial.get("note", ""))
-    console = Console(highlight=False, markup=False, emoji=False)
-    console.width = console.width if console.is_terminal else 200
-    console.print(table)
+        formats = {"accuracy": ".2%", "loss": ".4f"} | dict.fromkeys(HEADINGS, ",")
+        numbers = ("" if trial[name] is None else format(trial[name], form) for name, form in formats.items())
+        note = "best" if trial == report["best"] else " ".join(trial.get("note", "").split())
+        table.add_row(*settings, *numbers, note)
+    return table
 
 
 def rank(trial: Mapping[str, Any]) -> tuple[float, ...]:
-    """The most accurate first, and of equals the smallest and then the fastest."""
-    return -trial["merit"], *(trial[name] or 0 for name in HEADINGS)
+    """The most accurate first; of equals the smallest, and then that with the lowest loss."""
+    costs = [trial[name] or 0 for name in HEADINGS]
+    return -trial["merit"], costs[0] // FLASH_STEP, trial["loss"] or 0, *costs
+
+
+def best_of(trials: Iterable[Mapping[str, Any]]) -> Mapping[str, Any] | None:
+    """Another seed alone is luck, and no better recipe."""
+    choices = (each for each in trials if each["status"] == "ok" and list(each["changes"]) != ["training.seed"])
+    return min(choices, key=rank, default=None)

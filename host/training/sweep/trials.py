@@ -8,6 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rich.console import Console
+from rich.text import Text
 from torch import nn
 
 from drivewatch.codegen.errors import CheckError, FitError, InputError
@@ -20,7 +22,7 @@ from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe, parse_recipe
 from drivewatch.host.training.classes import classifier, parameters_of
 from drivewatch.host.training.enough import require_enough
-from drivewatch.host.training.export import export_int8
+from drivewatch.host.training.export import export_int8, require_exportable
 from drivewatch.host.training.fit import create_network
 from drivewatch.host.training.learned import Material
 from drivewatch.host.training.pipeline import learn, prepare
@@ -28,7 +30,7 @@ from drivewatch.host.training.sweep.cost import UNITS, Cost, measure
 from drivewatch.host.training.sweep.scores import validation_accuracy
 from drivewatch.host.training.sweep.space import Changes, Table, changed
 from drivewatch.host.training.sweep.study import Outcome
-from drivewatch.host.training.sweep.summary import describe
+from drivewatch.host.training.sweep.summary import describe, name_of
 from drivewatch.host.vectors import choose_vectors
 
 T = TypeVar("T")
@@ -65,9 +67,10 @@ class Trials:
         return _cached(self._datasets, _key(recipe, _DATA), load)
 
     def evaluate(self, changes: Changes) -> Outcome:
-        outcome = {"changes": changes, "accuracy": None, "merit": -1.0, **asdict(Cost())}
+        outcome = {"changes": changes, "accuracy": None, "loss": None, "merit": -1.0, **asdict(Cost())}
         try:
-            with contextlib.redirect_stderr(io.StringIO()):  # One line for a candidate, and none for its epochs.
+            # One line for a candidate, and none for its epochs.
+            with Console(file=sys.stderr).status(Text(name_of(changes))), contextlib.redirect_stderr(io.StringIO()):
                 outcome |= self._tried(self.recipe(changes))
         except FitError as error:
             outcome |= {"status": "too_large", "note": str(error)}
@@ -77,7 +80,8 @@ class Trials:
         return outcome
 
     def _tried(self, recipe: Recipe) -> dict[str, Any]:
-        network, datasets = create_network(recipe), self.datasets(recipe)
+        require_exportable(recipe, network := create_network(recipe))
+        datasets = self.datasets(recipe)
         material = _cached(self._materials, _key(recipe, _FEATURES), lambda: prepare(recipe, datasets))
         if (structure := _key(recipe, _STRUCTURE)) not in self._rough_costs:
             self._rough_costs[structure] = self._rough_cost(recipe, network, material)
@@ -86,6 +90,8 @@ class Trials:
         learned = learn(recipe, network, material)
         cost, needs_ram_option = self._measured(learned.monitor, material)
         found = {"parameters": parameters_of(network), "needs_ram_option": needs_ram_option, "training": learned.report}
+        if epoch := learned.report.get("best_epoch"):
+            found["loss"] = learned.report["history"][epoch - 1]["validation_loss"]
         return self._judged(cost, validation_accuracy(learned.monitor, material, datasets["validation"])) | found
 
     def _rough_cost(self, recipe: Recipe, network: nn.Module, material: Material) -> Cost:

@@ -3,7 +3,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.status import Reason
-from drivewatch.host.training import pipeline
+from drivewatch.host.training import pipeline, svm
 from drivewatch.host.training.enough import require_enough
 from drivewatch.host.training.fit import create_network, fit, predict, winners
 from tests.host.training import toys
@@ -32,6 +32,16 @@ def test_each_optimizer_learns_with_its_momentum_and_a_dropping_rate(optimizer, 
         _, result = fitted({"training": training | {"epochs": 7, "batch_size": 16, "weight_decay": 0}})
     assert seen == [(kind, 0.7, rate)] * 24 + [(kind, 0.7, rate / 2)] * 24 + [(kind, 0.7, rate / 4)] * 8
     assert result.history[result.best_epoch - 1]["validation_accuracy"] > 0.9
+
+
+def test_the_svms_solver_for_many_records_puts_the_boundary_where_the_exact_one_does(monkeypatch):
+    def recall():
+        recipe, result = fitted({"network": SVM}, (1400, 200), apart=2)
+        return winners(recipe, predict(recipe, result.network, toys.blobs((0, 2000), 2).images)).mean()
+
+    whole = recall()
+    monkeypatch.setattr(svm, "MANY_RECORDS", 200)
+    assert 0 < abs(recall() - whole) < 0.12 and whole < 0.65
 
 
 def test_the_training_seed_changes_the_weights():
@@ -84,6 +94,7 @@ def test_too_little_data_stops_training_before_the_front_end_is_designed(tmp_pat
     [
         ("images.flatten(1)", "images.flatten(1).sin()", "(?s)cannot go to the target.*Sin"),
         ("images.flatten(1)", "images.view(1, -1)", "cannot take the front end's.*line 26"),
+        (".relu()", ".sigmoid().mul_(2)", "cannot be trained.*inplace"),
         ("return self.last", "return 0, self.last", "gives a tuple"),
     ],
 )

@@ -15,7 +15,7 @@ from drivewatch.host.training.sweep.cost import Cost
 from drivewatch.host.training.sweep.run import sweep_recipe
 from drivewatch.host.training.sweep.space import Choices, Range, changed, parse_space
 from drivewatch.host.training.sweep.study import Study
-from drivewatch.host.training.sweep.summary import print_table
+from drivewatch.host.training.sweep.summary import best_of, print_table
 from tests.host.tones import command
 from tests.host.training import toys
 
@@ -69,6 +69,15 @@ def test_mistakes_are_named(tmp_path, options, message):
         sweep_recipe(toys.write_recipe(tmp_path), tmp_path / "out", **options)
 
 
+def test_of_equally_accurate_candidates_the_smallest_wins_then_the_surest_and_never_a_seed():
+    def trial(key, flash, loss):
+        costs = {"flash_bytes": flash, "ram_bytes": 1, "cycles_modelled": None}
+        return {"changes": {key: 1}, "status": "ok", "merit": 1, "loss": loss} | costs
+
+    rivals = [trial("large", 9000, 0.1), trial("unsure", 4100, 0.3), trial("training.seed", 4100, 0.1)]
+    assert best_of([*rivals, best := trial("sure", 4108, 0.2)]) is best
+
+
 def test_a_search_tries_each_candidate_once_and_ends_with_its_space():
     tried, own = [], Study(optuna.storages.InMemoryStorage(), "toy", 0)
 
@@ -111,7 +120,8 @@ def test_a_budget_spares_training_and_the_best_recipe_builds_as_reported(tmp_pat
     best, large = report["trials"]
     assert (large["status"], large["accuracy"]) == ("too_large", None) and large["flash_bytes"] > 12_000
     assert best == report["best"] and best["accuracy"] > 0.9 and len(learned) == len(prepared) == 1
-    assert (tmp_path / "out/sweep.png").read_bytes().startswith(b"\x89PNG")
+    assert all((tmp_path / "out" / name).read_bytes().startswith(b"\x89PNG") for name in ("sweep.png", "curves.png"))
+    assert f"{best['loss']:.4f} |" in (tmp_path / "out/sweep.md").read_text().splitlines()[2]
     print_table(report)
     assert f"{large['flash_bytes'] - 12_000:,} bytes of flash over the budget" in capsys.readouterr().out
 
