@@ -55,7 +55,7 @@ class PartRegister(_Table):
 
 
 class Flashing(_Table):
-    target: str
+    target: str = Field(min_length=1)
     """pyOCD's name for the part."""
     sectors: tuple[Sectors, ...] = Field(min_length=1)
     """In order, from the flash's origin to its end."""

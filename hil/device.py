@@ -11,14 +11,13 @@ from drivewatch.hil.board import Board
 from drivewatch.hil.image import Image
 from drivewatch.hil.link import PAYLOAD_BYTES, Kind, Link, LinkError
 from drivewatch.hil.self_test import SelfTest
-from drivewatch.hil.vectors import Stimulus, watchdog_ticks
+from drivewatch.hil.vectors import TICK_CYCLES, Stimulus, watchdog_ticks
 
 _MOST_MARKS = 32
 _CRC_CYCLES_PER_BYTE = 80
 # The firmware's watchdog reports most hangs. The wall clock is for those that silence it too.
 _ANSWER_S = 10.0
 _SLOWEST_CYCLES_PER_S = 10e6
-EMULATOR_START_S = 120.0
 _CAUSES = {  # by bit of CFSR
     0: "a jump out of flash",
     1: "an access that the MPU refused",
@@ -50,7 +49,7 @@ class Target(Protocol):
     link: Link
     shortcut: Shortcut | None
     start_s: float
-    """How long its self-test may still take."""
+    """The longest to wait for its self-test, if not for as long as its watchdog would."""
     advice: str
     """What the user can do if it does not answer at all."""
 
@@ -95,8 +94,8 @@ class Device:
     def __init__(self, target: Target, answer_s: float = _ANSWER_S) -> None:
         self.target, self._answer_s = target, answer_s
         try:
-            greeting = struct.unpack("<16s32s8I", self._ask(Kind.HELLO, work_s=target.start_s))
-        except struct.error as error:
+            greeting = struct.unpack("<16s32s8I", self._ask(Kind.HELLO, work_s=self._start_s))
+        except (struct.error, KeyError) as error:
             raise FirmwareError(f"the firmware is from another version of drivewatch{target.advice}") from error
         except FirmwareError as error:
             raise FirmwareError(f"{error}{target.advice}") from error
@@ -124,6 +123,12 @@ class Device:
         """The CRC-32 of some of the target's memory."""
         work_s = _CRC_CYCLES_PER_BYTE * size / _SLOWEST_CYCLES_PER_S
         return int.from_bytes(self._ask(Kind.CHECKSUM, _words(address, size), work_s), "little")
+
+    @property
+    def _start_s(self) -> float:
+        image = self.target.image
+        ticks = int.from_bytes(image.read(image.symbols["self_test_patience_ticks"].address, 4), "little")
+        return min(self.target.start_s, ticks * TICK_CYCLES / _SLOWEST_CYCLES_PER_S)
 
     def _set_feeds(self, stimulus: Stimulus, shortcut: Shortcut | None) -> Iterator[None]:
         """Pauses whenever as much input as fits is ready in the target's memory."""

@@ -74,7 +74,7 @@ class Link:
         request = Frame(self._sequence, kind, payload).encode()
         while (answer := self._exchange(request, self._answers, timeout_s)).kind == Kind.READY:
             if kind != Kind.HELLO:
-                raise LinkError("it has restarted")
+                raise LinkError("it restarted instead of answering")
         return answer
 
     def refuses_damage(self, timeout_s: float) -> bool:

@@ -1,5 +1,6 @@
 """An image in QEMU, which runs Helium and raises faults that Renode lets pass."""
 
+import math
 import select
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.hil.board import Board
-from drivewatch.hil.device import EMULATOR_START_S, FirmwareError, Shortcut
+from drivewatch.hil.device import FirmwareError, Shortcut
 from drivewatch.hil.image import Image
 from drivewatch.hil.link import Link
 from drivewatch.hil.process import emulator_process, scratch_folder
@@ -25,7 +26,7 @@ _ARGUMENTS = (
 class QemuTarget:
     shortcut: Shortcut | None = None
     """Semihosting makes the link quick enough."""
-    start_s, advice = EMULATOR_START_S, ""
+    start_s, advice = math.inf, ""
 
     def __init__(self, image: Image, board: Board, process: subprocess.Popen[bytes], log: Path) -> None:
         assert process.stdin and process.stdout

@@ -8,9 +8,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+TICK_CYCLES = 1 << 24
+
 
 def watchdog_ticks(cycles: int) -> int:
-    return -(-cycles // (1 << 24))
+    return -(-cycles // TICK_CYCLES)
 
 
 @dataclass(frozen=True)

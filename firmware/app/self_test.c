@@ -48,7 +48,9 @@ self_test_report self_test_run(void)
 {
     self_test_report report = {0};
     report.weights = check_weights();
+    system_watch(self_test_patience_ticks, 0);
     report.known_answer = self_test_known_answer();
+    system_watch(0, 0);
     probe_counter(&report);
     return report;
 }

@@ -16,6 +16,7 @@ self_test_report self_test_run(void);
 /* These come from identity.c.j2: a hash of the C that the image was built from, the SHA-256 of the bundle or network
  * that this came from, and a run of the network on an input for which Python gave the answer. */
 extern const uint8_t self_test_identity[16], self_test_origin[32];
+extern const uint32_t self_test_patience_ticks; /* for that run; the host reads it from the ELF */
 enum self_test_result self_test_known_answer(void);
 
 /* That input, as noise of 32 steps either side of `centre`. `index` counts its values, from 0. */

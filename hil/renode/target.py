@@ -1,5 +1,6 @@
 """An image on its board in Renode."""
 
+import math
 import re
 import shutil
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.hil.board import SHORTCUT, Board
-from drivewatch.hil.device import EMULATOR_START_S, FirmwareError, Shortcut, describe_overflow
+from drivewatch.hil.device import FirmwareError, Shortcut, describe_overflow
 from drivewatch.hil.image import Image
 from drivewatch.hil.link import Link
 from drivewatch.hil.process import scratch_folder
@@ -25,7 +26,7 @@ class RenodeTarget:
     room_bytes = SHORTCUT.bytes // 2
     samples_address = SHORTCUT.origin
     trace_address = samples_address + room_bytes
-    start_s, advice = EMULATOR_START_S, ""
+    start_s, advice = math.inf, ""
 
     def __init__(self, image: Image, board: Board, console: Console, folder: Path) -> None:
         self.image, self.board, self._console, self._transfer = image, board, console, folder / "transfer.bin"

@@ -1,9 +1,12 @@
 """A spread of monitors and kernels over the boards. benchmarks/board_matrix.py runs every pair."""
 
+import re
+
 import pytest
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.hil.board import BOARDS, DEFAULT_BOARD, real_boards
+from drivewatch.hil.renode.target import RenodeTarget
 from drivewatch.host.builds import build_model
 from drivewatch.host.verification import verify_build
 
@@ -60,6 +63,15 @@ def test_a_users_board_and_driver_need_only_their_files(tmp_path):
     board.unlink()
     driver.unlink()
     assert verify_build(tmp_path / "out")["failures"] == []
+
+
+def test_a_flag_that_nothing_echoes_is_traced_to_the_driver(tmp_path, monkeypatch):
+    monkeypatch.setattr(RenodeTarget, "start_s", -9)  # of the ten seconds that any answer may take
+    board = tmp_path / "mine.toml"
+    board.write_text((BOARDS / "nucleo-g474re.toml").read_text().replace("bits = 0x100_0000", "bits = 0"))
+    build_model("clogging", tmp_path / "out", board=board, count=False)
+    [failure] = verify_build(tmp_path / "out")["failures"]
+    assert re.search(r"silent at PC 0x\w+ \((board_init|start_pll|await_\w+)", failure["message"])
 
 
 def test_a_faulty_renode_table_is_bad_input(tmp_path):
