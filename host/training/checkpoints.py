@@ -82,14 +82,18 @@ def checkpoints_for(output: Path, identity: str) -> Iterator[Checkpoints]:
             print("The recipe, its data or its network has changed since the interrupted run", file=sys.stderr)
             shutil.rmtree(other)
         try:
-            yield Checkpoints(place / identity)
+            yield Checkpoints(kept := place / identity)
         except KeyboardInterrupt:
             print("Interrupted. The same command goes on from here", file=sys.stderr)
             raise
         except CheckError:
-            shutil.rmtree(place, ignore_errors=True)
+            shutil.rmtree(kept, ignore_errors=True)
             raise
-        shutil.rmtree(place, ignore_errors=True)
+        else:
+            shutil.rmtree(kept, ignore_errors=True)
+        finally:
+            if not kept.exists():
+                shutil.rmtree(place, ignore_errors=True)
 
 
 def digest(*parts: object) -> str:

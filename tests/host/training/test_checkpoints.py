@@ -119,6 +119,12 @@ def test_another_identity_starts_afresh_and_a_second_run_is_refused(tmp_path, ca
             pass
 
 
+def test_a_run_refused_before_its_first_checkpoint_leaves_nothing(tmp_path, cache):
+    with pytest.raises(InputError), checkpoints_for(tmp_path, "same"):
+        raise InputError("too little data")
+    assert not any(cache.iterdir())
+
+
 def test_abandoned_checkpoints_go_and_a_long_runs_stay(tmp_path, cache):
     for name in ("abandoned", "long"):
         with pytest.raises(KeyboardInterrupt), checkpoints_for(tmp_path / name, name) as kept:
