@@ -29,7 +29,7 @@ def program(board, **access):
         unit.program({board.flash.origin: IMAGE}, lambda _: None)
 
 
-@pytest.mark.parametrize("board", real_boards(), ids=lambda board: board.name)
+@pytest.mark.parametrize("board", list(map(find_board, real_boards())), ids=lambda board: board.name)
 def test_each_board_is_programmed_by_sectors_and_keeps_its_record(board, usb, tmp_path):
     usb(A=(chip := used_chip(board)))
     if board in (NRF, H743):
