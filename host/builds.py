@@ -22,6 +22,7 @@ from drivewatch.hil.board import Board, choose_board, qemu_board
 from drivewatch.hil.build import ELF, OBJECTS, Subject, build_firmware, link_firmware
 from drivewatch.hil.cmsis_nn import find_cmsis_nn
 from drivewatch.hil.device import Target
+from drivewatch.hil.footprint import FOOTPRINT
 from drivewatch.hil.image import Image
 from drivewatch.hil.keywords import Bench
 from drivewatch.hil.networks import Network, network_subject, patience_cycles
@@ -38,7 +39,7 @@ from drivewatch.host.compilation import LoadedModel, compile_model, load_model
 from drivewatch.host.footprints import describe_image
 from drivewatch.host.library import MonitorLibrary
 
-INDEX, FOOTPRINT, BUNDLE, NETWORK = "build.json", "footprint.json", "bundle", "network.tflite"
+INDEX, BUNDLE, NETWORK = "build.json", "bundle", "network.tflite"
 _TAKEN_NAMES = ("board", "subject", "self_test", "current_loop")
 Place = Literal["renode", "qemu", "board"]
 
@@ -117,7 +118,7 @@ def write_build(
         raise InputError(f"the test application's own C names start with {options.name}_; choose another name")
     toolchain = find_toolchain(find_core(board.core))
     library = find_cmsis_nn(cmsis_nn) if options.kernels == "cmsis-nn" else None
-    model, (subject, compiled) = loaded.content, _compile(loaded, options)
+    model, (subject, compiled) = loaded.content, compile_subject(loaded, options)
     if isinstance(model, Bundle):
         (folder / BUNDLE).mkdir()
         for name in (bundles.INDEX, *bundles.FILES):
@@ -153,7 +154,7 @@ def _origin(folder: Path, model: Bundle | Graph) -> bytes:
     return hashlib.sha256((folder / NETWORK).read_bytes()).digest()
 
 
-def _compile(model: LoadedModel, options: Options) -> tuple[Subject, Library | MonitorLibrary]:
+def compile_subject(model: LoadedModel, options: Options) -> tuple[Subject, Library | MonitorLibrary]:
     library = compile_model(model, options)
     graph = model.content.monitor.graph if isinstance(model.content, Bundle) else model.content
     if isinstance(library, MonitorLibrary):

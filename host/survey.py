@@ -7,20 +7,20 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from drivewatch.codegen.compiler import Options
 from drivewatch.codegen.cores import find_core
 from drivewatch.codegen.errors import FitError, InputError
 from drivewatch.codegen.output import output_folder
-from drivewatch.hil.board import BOARDS, DEFAULT_BOARD, Board, find_board
+from drivewatch.hil.board import DEFAULT_BOARD, Board, find_board, real_boards
 from drivewatch.hil.build import ELF, OBJECTS, build_firmware, link_firmware
 from drivewatch.hil.cmsis_nn import CmsisNn, find_cmsis_nn
 from drivewatch.hil.toolchain import find_toolchain
+from drivewatch.host.builds import compile_subject
 from drivewatch.host.bundle import read_bundle
 from drivewatch.host.compilation import LoadedModel
 from drivewatch.host.footprints import describe_image
-from drivewatch.host.library import compile_monitor
 from drivewatch.host.progress import progress
 from drivewatch.host.resolve import find_bundle, shipped
 from drivewatch.host.tables import Cell, Table
@@ -41,19 +41,19 @@ class _Job:
     counted: Board | None
 
     @property
-    def kernels(self) -> Any:
+    def kernels(self) -> Literal["tuned", "cmsis-nn"]:
         return "cmsis-nn" if self.cmsis_nn else "tuned"
 
     def run(self) -> dict[str, Footprint | None]:
         bundle, core = read_bundle(self.folder), find_core(self.boards[0].core)
-        options = Options(LoadedModel(self.folder, bundle).default_name, core.name, self.kernels)
-        library, toolchain = compile_monitor(bundle, options), find_toolchain(core)
+        model, toolchain = LoadedModel(self.folder, bundle), find_toolchain(core)
+        subject, library = compile_subject(model, Options(model.default_name, core.name, self.kernels))
         found: dict[str, Footprint | None] = dict.fromkeys(board.name for board in self.boards)
         with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch:
             for board in self.boards:
                 try:
                     if board is self.boards[0]:
-                        image = build_firmware(Path(scratch), library.subject, board, toolchain, self.cmsis_nn)
+                        image = build_firmware(Path(scratch), subject, board, toolchain, self.cmsis_nn)
                     else:
                         image = link_firmware(Path(scratch, OBJECTS), board, toolchain, Path(scratch, ELF))
                 except FitError:
@@ -72,7 +72,7 @@ def survey(
     workers: int | None = None,
 ) -> Survey:
     """By default of all shipped monitors on all real boards. With `count`, each is also run on the first board."""
-    boards = list(map(find_board, dict.fromkeys(board_names))) or _real_boards()
+    boards = list(map(find_board, dict.fromkeys(board_names or [DEFAULT_BOARD, *real_boards()])))
     folders = {name: find_bundle(name) for name in models or shipped()}
     monitors = {read_bundle(folder).monitor.recipe.name: folder for folder in folders.values()}
     if len(monitors) < len(folders):
@@ -106,11 +106,6 @@ def survey_tables(found: Survey) -> Iterator[tuple[str, Table]]:
         if modelled := {name: each for name, each in firsts.items() if each and each["cycles_modelled"]}:
             rows = [(name, [Cell(text(each)) for text in _WORK.values()]) for name, each in modelled.items()]
             yield f"Modelled cycles on {boards[0]}, {kernels} kernels", Table(["Monitor", *_WORK], rows)
-
-
-def _real_boards() -> list[Board]:
-    boards = (find_board(path.stem) for path in sorted(BOARDS.glob("*.toml")))
-    return sorted((board for board in boards if not board.qemu), key=lambda board: board.name != DEFAULT_BOARD)
 
 
 def _sizes(footprint: Footprint | None) -> str:

@@ -1,0 +1,101 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import drivewatch
+from drivewatch.host.bundle import read_bundle
+from drivewatch.host.resolve import find_bundle
+from tests.host.tones import command
+
+DOC = (Path(__file__).parents[2] / "docs/api.md").read_text(encoding="utf-8")
+
+
+def samples(name):
+    """A check vector in physical units, with its rate and the verdict that it must get."""
+    bundle = read_bundle(find_bundle(name))
+    monitor, stream = bundle.monitor, next(iter(bundle.vectors.values())).stream
+    sensor = monitor.recipe.sensor
+    return stream.counts / sensor.counts_per_unit, sensor.rate_hz, monitor.verdict(monitor.run(stream).classes)
+
+
+def test_the_documented_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", DOC, re.S)[1], {})
+    rate, accuracy, verdict, firmware = capsys.readouterr().out.splitlines()
+    assert float(rate) == 4000
+    assert float(accuracy) > 0.9
+    assert re.fullmatch(r"ok \{'\w+': 'rattling'\}", verdict)
+    assert re.fullmatch(r"\d{4,} 0", firmware)
+
+    assert drivewatch.compare("firmware", Path("firmware"), fail_over="0", output="same.md")["passed"]
+    footprint = json.loads(Path("firmware/footprint.json").read_text())
+    Path("larger.json").write_text(json.dumps(footprint | {"ram_bytes": footprint["ram_bytes"] + 1}))
+    with pytest.raises(drivewatch.CheckError, match="RAM, whole firmware: grew"):
+        drivewatch.compare("firmware", "larger.json", fail_over=["ram=0"])
+    assert drivewatch.report("bundle", "again.html", data="recordings")["examples"] == "captures"
+    assert drivewatch.compile("bundle", "library")["arena_bytes"] == footprint["network"]["arena_bytes"]
+
+
+def test_every_function_is_documented():
+    functions = {name for name in drivewatch.__all__ if name.islower()}
+    assert set(re.findall(r"^\| `(\w+)\(", DOC, re.M)) == functions <= set(dir(drivewatch))
+    assert all(getattr(drivewatch, name).__doc__ for name in functions)
+
+
+def test_importing_loads_nothing_until_it_is_needed():
+    script = """
+import sys, drivewatch
+assert not {"numpy", "pydantic"} & set(sys.modules)
+drivewatch.train
+assert not {"torch", "scipy", "matplotlib"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_an_array_a_mapping_a_file_and_the_command_agree(tmp_path, capsys):
+    values, rate_hz, verdict = samples("clogging")
+    np.save(tmp_path / "log.npy", values)
+    printed = command(capsys, "diagnose", "clogging", tmp_path / "log.npy", "--rate", rate_hz)
+    assert printed["verdict"] == verdict != {}
+    assert drivewatch.diagnose("clogging", tmp_path / "log.npy", rate_hz=rate_hz) == printed
+    assert drivewatch.diagnose("clogging", values, rate_hz=rate_hz) == printed
+    names = "Board", "capacitor", "heat_sink", "module", "ambient"
+    by_name = drivewatch.diagnose("clogging", dict(zip(names, values.T[::-1], strict=True)), rate_hz=rate_hz)
+    assert (by_name["verdict"], by_name["logits"]) == (verdict, printed["logits"])
+
+
+def test_a_reference_may_be_an_array():
+    values, rate_hz, _ = samples("igbt")
+    assert drivewatch.diagnose("igbt", values, rate_hz=rate_hz)["reason"] == "no_reference"
+    verdict = drivewatch.diagnose("igbt", values, reference=values, rate_hz=rate_hz)["verdict"]
+    assert list(verdict.values()) == ["healthy"] * 6
+
+
+def test_a_path_is_never_a_shipped_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(find_bundle("clogging"), "bearing")
+    assert drivewatch.diagnose(Path("bearing"), np.zeros((9, 5)), rate_hz=1)["monitor"] == "clogging"
+
+
+@pytest.mark.parametrize(
+    ("capture", "options", "message"),
+    [
+        (np.zeros(4096), {}, "states no rate"),
+        (np.zeros(4096), {"rate_hz": float("nan")}, "argument 'rate_hz'"),
+        (np.zeros(4096), {"rate_hz": 12_000, "on": "qemu"}, "argument 'on'"),
+        (np.zeros((1, 4096)), {"rate_hz": 12_000}, "not samples by channels"),
+        (np.zeros((4096, 2)), {"rate_hz": 12_000}, "has 2 channels"),
+        (np.zeros(4096, complex), {"rate_hz": 12_000}, "real numbers"),
+        (np.full(4096, np.nan), {"rate_hz": 12_000}, "the array"),
+        ("absent.csv", {}, "absent.csv"),
+    ],
+)
+def test_bad_input_raises_input_error(capture, options, message):
+    with pytest.raises(drivewatch.InputError, match=message):
+        drivewatch.diagnose("bearing", capture, **options)
