@@ -60,7 +60,7 @@ def _lines(report: dict[str, Any], folder: Path) -> Iterator[str]:
     if report.get("fewest_recordings", FEW) < FEW:
         yield f"A class has under {FEW} recordings. More, from other days and loads, make the score worth trusting."
     yield from [f"Training will stop, because of this: {report['problem']}"] if report["problem"] else []
-    here = folder if folder.is_absolute() else f"./{folder}"
+    here = folder if folder.is_absolute() or not folder.parts else f"./{folder}"
     recipe, bundle, firmware = (shlex.quote(f"{here}/{name}") for name in ("recipe.toml", "bundle", "firmware"))
     yield f"Wrote {report['recipe']}. Next:"
     yield f"  drivewatch train {recipe} -o {bundle}"
