@@ -39,8 +39,8 @@ def draw_examples(monitor: Monitor, recordings: Sequence[Recording]) -> list[Exa
             recording,
             Reason(reasons[at]),
             {"sensors": _sensors(recipe, recording.stream.counts / recipe.sensor.counts_per_unit)}
-            | {kind: _stage(outputs[kind][at], span_of(outputs[kind][at])) for kind in earlier}
-            | {last: _stage(outputs[last][at], span_of(outputs[last]))},
+            | {kind: _stage(recipe, outputs[kind][at], span_of(outputs[kind][at])) for kind in earlier}
+            | {last: _stage(recipe, outputs[last][at], span_of(outputs[last]))},
         )
         for at, recording in enumerate(recordings)
     ]
@@ -55,7 +55,7 @@ def _sensors(recipe: Recipe, readings: NDArray) -> Chart:
     return line_chart(curves, f"time in {unit}", shown)
 
 
-def _stage(values: NDArray, levels: Span) -> Chart:
+def _stage(recipe: Recipe, values: NDArray, levels: Span) -> Chart:
     if len(values) == 1 or (values.ndim == 2 and len(values) < 8):
         features = values.reshape(-1, values.shape[-1] if math.prod(values.shape[:-1]) > 16 else 1)
         if features.shape[1] <= MAX_CURVES:
@@ -64,8 +64,8 @@ def _stage(values: NDArray, levels: Span) -> Chart:
         return _curves(values, "step", levels)
     if values.ndim == 2 or len(values) == 1 or values.shape[-1] > MAX_CURVES:
         return heat_map(values.reshape(-1, values.shape[-1], 1), "step", "channel", levels)
-    across = "time" if values.shape[-1] == 1 else "time, for each channel"
-    return heat_map(values, across, "band", levels)
+    across, up = ("line", "place in the line") if "raster" in recipe.signals else ("time", "band")
+    return heat_map(values, across + ", for each channel" * (values.shape[-1] > 1), up, levels)
 
 
 def _curves(values: NDArray, across: str, levels: Span) -> Chart:
