@@ -111,6 +111,7 @@ def test_a_fold_misses_the_two_recordings_that_look_healthy(itsc):
     [
         (mains(), "healthy"),
         (mains(-0.19 - 0.03j), "B_20"),
+        *((mains(-0.19 - 0.03j)[start:], "B_20") for start in (4, 9, 13)),
         (mains(0.5), "out_of_range"),
         (mains(hz=50), "operating_point"),
         (mains()[:, [0, 2, 1]], "swapped"),
