@@ -1,7 +1,7 @@
 """A CNN of sets of convolution, batch normalization, activation and pooling, then dropout and dense layers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, validate_call
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from drivewatch.host.networks.layers import ACTIVATIONS, Activation, Dropout, Width, Widths, dense_layers, require_size
 
-POOLS = {"max": nn.MaxPool2d, "average": nn.AvgPool2d}
+POOLS: dict[str, Callable[..., nn.Module]] = {"max": nn.MaxPool2d, "average": nn.AvgPool2d}
 
 
 class Cnn(nn.Module):

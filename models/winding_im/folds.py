@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any
 
 import numpy as np
@@ -41,7 +42,7 @@ CANDIDATES = {
 }
 
 app = typer.Typer(help="Leave one repetition out. Tables are printed in Markdown.")
-Recipe = Annotated[str, Argument(help="winding-im, or another recipe for the same recordings.")]
+RecipeName = Annotated[str, Argument(help="winding-im, or another recipe for the same recordings.")]
 Data = Annotated[Path | None, Option(help="The folder of the recordings, in place of downloading them.")]
 
 
@@ -82,7 +83,7 @@ def leave_out(path: Path, data: Path | None, repetitions: tuple[str, ...], chang
 
 @app.command()
 def score(
-    recipe: Recipe = "winding-im",
+    recipe: RecipeName = "winding-im",
     data: Data = None,
     settings: Annotated[list[str] | None, Option("--set", help="KEY=VALUE in TOML, to change the recipe.")] = None,
 ) -> None:
@@ -91,7 +92,7 @@ def score(
     changes = {key: tomllib.loads(f"value = {value}")["value"] for key, _, value in pairs}
     folds = {each: leave_out(find_recipe(recipe), data, (each,), changes) for each in REPETITIONS}
     rows = [{"Left out": each, **fold.accuracies} for each, fold in folds.items()]
-    pooled = {key: float(np.mean([row[key] for row in rows])) for key in folds[REPETITIONS[0]].accuracies}
+    pooled = {key: fmean(fold.accuracies[key] for fold in folds.values()) for key in folds["001"].accuracies}
     print(markdown([*rows, {"Left out": "Pooled", **pooled}]))
     print(*(f"{count} of {miss}" for fold in folds.values() for miss, count in fold.misses.items()), sep="\n")
 
@@ -106,7 +107,7 @@ def choose(data: Data = None) -> None:
             scores = leave_out(find_recipe("winding-im"), data, pair, changes).by_repetition
             for unseen, scored in (pair, pair[::-1]):
                 inner[unseen].append(scores[scored])
-        rows.append({"Candidate": name} | {f"Without {each}": float(np.mean(inner[each])) for each in REPETITIONS})
+        rows.append({"Candidate": name} | {f"Without {each}": fmean(inner[each]) for each in REPETITIONS})
     print(markdown(rows))
 
 
