@@ -2,7 +2,9 @@ BOARD ?= nucleo-g474re
 KERNELS ?= tuned
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
-CWRU ?= ../shared/data/cwru
+# Folders of public recordings. Without one, its recipe downloads them.
+CWRU ?= $(wildcard ../shared/data/cwru)
+ITSC ?= $(wildcard ../shared/data/itsc_induction)
 MONITORS ?= $(subst _,-,$(patsubst models/%/recipe.toml,%,$(sort $(wildcard models/*/recipe.toml))))
 
 VENV := .venv
@@ -60,9 +62,10 @@ models: $(MONITORS:%=train-%)
 
 # On one thread, as the last bits of the weights depend on the number of threads.
 train-%: $(VENV)/.has-reproduce
-	OMP_NUM_THREADS=1 $(DRIVEWATCH) train $* $(TRAIN_OPTIONS) -o models/$(subst -,_,$*)/bundle
+	OMP_NUM_THREADS=1 $(DRIVEWATCH) train $* $(if $(TRAIN_DATA),--data "$(TRAIN_DATA)") -o models/$(subst -,_,$*)/bundle
 
-train-bearing train-bearing-scattering: TRAIN_OPTIONS = --data "$(CWRU)"
+train-bearing train-bearing-scattering: TRAIN_DATA = $(CWRU)
+train-winding-im: TRAIN_DATA = $(ITSC)
 
 bench: $(VENV)/.has-test
 	$(VENV)/bin/python benchmarks/run.py
