@@ -1,6 +1,6 @@
 """A debug probe and a chip for pyOCD to talk to, at the level of the debug port's and access ports' registers.
 
-All of pyOCD above its USB drivers runs: discovery, the part's own driver, and its flash algorithm, which Unicorn
+All of pyOCD above its probe drivers runs: discovery, the part's own driver, and its flash algorithm, which Unicorn
 executes against a model of the flash controller. The models hold what those need of the manuals, and no timing.
 """
 

@@ -94,7 +94,7 @@ def test_six_instances_take_turns_in_one_image_under_a_users_flags(libraries, ex
 
 @needs_tools
 def test_the_hooks_move_code_constants_and_state_to_ram(libraries, exchange, tmp_path):
-    flags = f"-O2 -mfloat-abi=hard -ffunction-sections -fdata-sections {HOOKS}"
+    flags = f"-O3 -mfloat-abi=hard -ffunction-sections -fdata-sections {HOOKS}"
     elf = build_project(tmp_path, libraries, [HERE / "interleaved.cpp"], "cortex-m7", flags)
     assert run_project(elf, "cortex-m7", exchange[0]) == exchange[1]
     image = Image(elf)
