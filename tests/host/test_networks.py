@@ -111,7 +111,7 @@ def test_depth_and_filters(settings, widths):
     [
         ({"fold": 7}, "fold must divide the front end's 500"),
         ({"kernel": 4}, "kernel must be odd"),
-        ({"activation": "gelu"}, "activation: .*'tanh'"),
+        ({"activation": "gelu"}, "activation: 'gelu'"),
         ({"filters": []}, "filters"),
         ({"dense": [0]}, "dense.0"),
         ({"dropout": 1}, "dropout"),
