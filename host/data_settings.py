@@ -63,7 +63,7 @@ class Download(Settings):
 
 
 class Variation(Settings):
-    """The most by which a piece of a training recording is changed, alike in all its channels."""
+    """The most by which a piece of a training recording is changed."""
 
     gain: Annotated[float, Field(ge=0, le=1)] = 0
     """Of the swing about the mean, as a natural logarithm: 0.1 is about 10 % either way."""
@@ -71,6 +71,8 @@ class Variation(Settings):
     """The share by which time is stretched or squeezed."""
     noise: Annotated[float, Field(ge=0, le=1)] = 0
     """White noise, as a share of each channel's standard deviation. Half of the pieces get none."""
+    mismatch: Annotated[float, Field(ge=0, le=0.25)] = 0
+    """Each channel's own gain error, and its offset as a share of its standard deviation. The rest is alike in all."""
 
 
 class Data(Settings):

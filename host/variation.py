@@ -16,7 +16,7 @@ SPEED_STEPS = 200
 def varied(
     stream: Stream, variation: Variation, record_samples: int, max_count: int, random: np.random.Generator
 ) -> Iterator[Stream]:
-    """Piece after piece, each with its own draw. The mean stays, and no piece clips unless it did before."""
+    """Piece after piece, each with its own draw. No gain moves the mean, and no piece clips unless it did before."""
     from scipy.signal import resample_poly
 
     pieces = max(len(stream.counts) // (PIECE_RECORDS * record_samples), 1)
@@ -26,6 +26,7 @@ def varied(
         if len(counts) * up >= record_samples * SPEED_STEPS:
             swing = resample_poly(swing, up, SPEED_STEPS, padtype="antireflect")
         swing += max(noise, 0) * swing.std(axis=0) * random.standard_normal(swing.shape)
-        changed = np.rint(mean + math.exp(gain) * swing)
+        gains, offsets = variation.mismatch * random.uniform(-1, 1, (2, len(mean)))
+        changed = np.rint(mean + math.exp(gain) * ((1 + gains) * swing + offsets * swing.std(axis=0)))
         fits = max(np.abs(changed).max(), np.abs(counts, dtype=float).max()) < max_count
         yield Stream(changed.astype(np.int16) if fits else counts, stream.marks)

@@ -13,7 +13,7 @@ SLIDING_ROWS = 16
 STEPS = 1500
 """Of gradient descent, which suffice for networks this small."""
 BATCH = 32
-VARY = Noted({"gain": 0.3, "speed": 0.04, "noise": 0.3}, "training windows, as on another day")
+VARY = Noted({"gain": 0.3, "speed": 0.04, "noise": 0.3, "mismatch": 0.02}, "as on another day or unit")
 HARMONICS = 13
 LOG2: dict[str, Any] = {"kind": "log2"}
 COMPAND: dict[str, Any] = {"kind": "compand"}

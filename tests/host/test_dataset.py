@@ -98,6 +98,14 @@ def test_only_training_windows_are_varied(tmp_path):
     assert train.mean() == pytest.approx(1, abs=0.01)
 
 
+def test_a_mismatch_changes_gain_and_offset(tmp_path):
+    np.save(tmp_path / "a.npy", 1 + np.sin(2 * np.pi * np.arange(40_000) / 16))
+    train = load_dataset(tones.recipe(tmp_path, more=RULES + "vary = { mismatch = 0.1 }"), "train", tmp_path)
+    means, deviations = train.values.mean(axis=1) / 4096 - 1, train.values.std(axis=1) / 4096
+    for errors in (means * 2**0.5, deviations * 2**0.5 - 1):
+        assert (errors.min(), errors.max()) == pytest.approx((-0.1, 0.1), abs=0.02)
+
+
 def test_a_refusal_counts_as_wrong(tmp_path):
     truth, verdicts = np.array([[0, 1], [1, 1]]), np.array([[0, 2], [1, 1]])
     scores = score(tones.recipe(tmp_path), truth, verdicts, np.uint8([Reason.NONE, Reason.STUCK]))
