@@ -15,6 +15,7 @@ typedef struct {
     const dw_axes *axes;
     uint32_t frame, weight;   /* an even number of samples, and the whole window's sum */
     uint32_t lowest, highest; /* of the fundamental's step, its angle from one sample to the next */
+    uint32_t share;           /* of the power, in 256ths, which the fundamental must hold */
     uint32_t stride, lag_count;
     const uint16_t *lags; /* none if the step is fixed */
     const int16_t *window, *wave;
@@ -125,7 +126,8 @@ DW_INLINE dw_reason dw_conclude(const dw_fundamental *stage, dw_phasors *found)
     found->negative = (dw_complex){cosine[DW_ALPHA] - sine[DW_BETA], -cosine[DW_BETA] - sine[DW_ALPHA]};
     const uint64_t forward = dw_square_size(found->positive.real, found->positive.imaginary);
     const uint64_t backward = dw_square_size(found->negative.real, found->negative.imaginary);
-    const bool faint = 4 * (forward + backward) * dw_products(stage, 0) >> 2 * DW_PHASOR_BITS <= found->power;
+    const uint64_t power = (forward + backward) * dw_products(stage, 0) >> 2 * DW_PHASOR_BITS;
+    const bool faint = power <= found->power * stage->share >> 8;
     if (found->step < stage->lowest || found->step > stage->highest || faint)
         return DW_REASON_OPERATING_POINT;
     return backward > 4 * forward ? DW_REASON_SWAPPED : DW_REASON_NONE;

@@ -21,6 +21,9 @@ GUARD_BITS = 4
 LIMIT = 1 << 23
 MAX_PRODUCTS = 2048
 MIN_CYCLES = 2
+SHARE_BITS = 8
+MIN_SHARE = 0.25
+"""Of the power, which the fundamental must hold by default."""
 RANGE_MARGIN = 0.05
 """So that a drive at the very end of the range is not refused every other time."""
 
@@ -40,12 +43,13 @@ class Phasors(NamedTuple):
 class Fundamental:
     axes: OnAxes
     search: NDArray[np.uint32]
-    """The lowest and the highest step, which are equal if it is fixed; then the stride, and the lags."""
+    """The lowest and the highest step, which are equal if it is fixed; the least share; the stride; the lags."""
     window: NDArray[np.int16]
 
     def of(self, frames: Integers) -> Phasors:
         """For [frames, time, channels]. An odd last sample is left out."""
-        (lowest, highest, stride, *lags), weights = self.search.tolist(), whole(self.window, 2 * len(self.window))
+        lowest, highest, share, stride, *lags = self.search.tolist()
+        weights = whole(self.window, 2 * len(self.window))
         sources = frames[:, : len(weights), self.axes.sources].astype(np.int64)
         means = weighted_mean(sources.swapaxes(1, 2), weights)[..., 0]
 
@@ -64,7 +68,8 @@ class Fundamental:
         positive = np.array([alpha_cos + beta_sin, beta_cos - alpha_sin])
         negative = np.array([alpha_cos - beta_sin, -beta_cos - alpha_sin])
         forward, backward = (positive**2).sum(axis=0), (negative**2).sum(axis=0)
-        absent = (steps < lowest) | (steps > highest) | (4 * (forward + backward) * count >> 2 * PHASOR_BITS <= power)
+        faint = (forward + backward) * count >> 2 * PHASOR_BITS <= power * share >> SHARE_BITS
+        absent = (steps < lowest) | (steps > highest) | faint
         reasons = np.select([absent, backward > 4 * forward], [Reason.OPERATING_POINT, Reason.SWAPPED])
         return Phasors(2 * np.array([zero_cos, -zero_sin]), positive, negative, steps, reasons.astype(np.uint8))
 
@@ -88,7 +93,9 @@ class Fundamental:
         return np.asarray(self.axes.matrix @ parts >> self.axes.bits + GUARD_BITS).clip(-LIMIT, LIMIT)
 
 
-def design_fundamental(fundamental_hz: Frequency, signal: Signal, frame: int) -> dict[str, Any]:
+def design_fundamental(
+    fundamental_hz: Frequency, signal: Signal, frame: int, min_share: float = MIN_SHARE
+) -> dict[str, Any]:
     """The constants of a `Fundamental`, for frames of `frame` samples. Raises ValueError if they cannot hold it."""
     low_hz, high_hz = fundamental_hz if isinstance(fundamental_hz, tuple) else (fundamental_hz, fundamental_hz)
     if low_hz > high_hz:
@@ -109,4 +116,7 @@ def design_fundamental(fundamental_hz: Frequency, signal: Signal, frame: int) ->
             lags.append(min(4 * lags[-1], frame // 2))
     limits = (round(TURN * hz / signal.rate_hz) for hz in (low_hz * (1 - margin), high_hz * (1 + margin)))
     stride = max(int(signal.rate_hz / (12 * high_hz)), 1)
-    return {"search": np.array([*limits, stride, *lags], np.uint32), "window": window("hann", frame - frame % 2)}
+    return {
+        "search": np.array([*limits, round(min_share * 2**SHARE_BITS), stride, *lags], np.uint32),
+        "window": window("hann", frame - frame % 2),
+    }

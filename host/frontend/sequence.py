@@ -10,7 +10,7 @@ from pydantic import Field
 
 from drivewatch.host.frontend.axes import AxesSettings, OnAxes
 from drivewatch.host.frontend.fixed import Longs, quotient, root
-from drivewatch.host.frontend.fundamental import Frequency, Fundamental, design_fundamental
+from drivewatch.host.frontend.fundamental import MIN_SHARE, Frequency, Fundamental, design_fundamental
 from drivewatch.host.frontend.stage import Checking, Integers, Reasons, Signal
 
 RATIO_BITS = 20
@@ -62,6 +62,8 @@ class SequenceSettings(AxesSettings):
     kind: Literal["sequence"]
     fundamental_hz: Frequency
     lines: Annotated[int, Field(ge=1, le=1024)] = 1
+    min_share: Annotated[float, Field(gt=0, lt=1)] = MIN_SHARE
+    """Of the power, which the fundamental must hold. Noise moves the ratios, and they cannot show that."""
     relative: bool = True
     """The negative and the zero sequence are divided by the size of the positive one."""
     gives: Annotated[list[Quantity], Field(min_length=1, max_length=len(_PLACES))] | None = None
@@ -81,5 +83,5 @@ class SequenceSettings(AxesSettings):
             lines=self.lines,
             relative=self.relative,
             places=np.concatenate([_PLACES[name] for name in gives]).astype(np.uint8),
-            **design_fundamental(self.fundamental_hz, signal, signal.shape[0] // self.lines),
+            **design_fundamental(self.fundamental_hz, signal, signal.shape[0] // self.lines, self.min_share),
         )

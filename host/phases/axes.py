@@ -36,7 +36,7 @@ def lay_out_fundamental(
     plan: Plan, axes: str, wave: str, search: NDArray[np.uint32], window: NDArray[np.int16]
 ) -> Search:
     """Its constants, and the buffer in which the phase about to be added finds it."""
-    (lowest, highest, stride, *lags), frame = search.tolist(), 2 * len(window)
+    (lowest, highest, share, stride, *lags), frame = search.tolist(), 2 * len(window)
     settings = plan.settings(
         "fundamental",
         axes=axes,
@@ -44,6 +44,7 @@ def lay_out_fundamental(
         weight=int(whole(window, frame).sum()),
         lowest=lowest,
         highest=highest,
+        share=share,
         stride=stride,
         lag_count=len(lags),
         lags=np.array(lags, np.uint16),

@@ -36,6 +36,13 @@ def test_a_current_smaller_than_its_offsets_in_counts():
     assert line[[0, 1, 4]] / 256 == pytest.approx([0, 10, 100], abs=0.1)
 
 
+def test_noise_is_refused_where_the_fundamental_holds_too_small_a_share():
+    """The fundamental holds four fifths of the space vector's power."""
+    noisy = currents(70, size=4000) + np.random.default_rng(0).normal(0, 1732, (2000, 3))
+    assert not through(noisy, FOUND | {"min_share": 0.75})[2]
+    assert through(noisy, FOUND | {"min_share": 0.85})[2] == Reason.OPERATING_POINT
+
+
 def test_an_open_phase_is_measured():
     counts = 5000 * np.cos(2 * np.pi * 70 * seconds(2000)) * [1, -0.9, -0.1]
     ((line,),), _, reason = through(counts, FOUND | {"fundamental_hz": 70, "gives": ["negative_size"]})
