@@ -9,7 +9,7 @@ from drivewatch.host.frontend.lifting import FIXED_WAVELETS
 from drivewatch.host.frontend.stage import Reals
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.spice import FaultyCircuit
-from drivewatch.models.scattering_studies.trials import Rows, Split, metrics_of, with_wavelet
+from drivewatch.models.scattering_studies.trials import Rows, Split, always_answering, metrics_of, with_wavelet
 
 POINTS = 24
 """Simulated along each faulty range."""
@@ -51,7 +51,7 @@ def distances(points: Reals, curves: Reals) -> Reals:
 def alternatives(recipe: Recipe, split: Split) -> Rows:
     training, test = split["train"], split["test"]
     found = {
-        f"Fixed wavelet `{name}`, int8": metrics_of(with_wavelet(recipe, name), split)["int8"]
+        f"Fixed wavelet `{name}`, int8": metrics_of(with_wavelet(always_answering(recipe), name), split)["int8"]
         for name in FIXED_WAVELETS
     }
     neighbour = KNeighborsClassifier(1).fit(training.values[..., 0], training.classes[:, 0])

@@ -1,6 +1,7 @@
 """The monitors that scatter, their circuits and their studies."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -48,6 +49,15 @@ def test_a_held_out_load_shares_no_window_with_training(shared):
     assert not any(record.tobytes() in seen for record in split["test"].values)
     assert faults.classes == [9]
     assert np.bincount(split["test"].classes[:, 0]).min() >= 44
+
+
+@pytest.mark.parametrize("name", ["sallen-key", "forward-converter"])
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_record_that_starts_a_sample_off_gets_no_verdict(name, shift):
+    bundle = read_bundle(find_bundle(name))
+    stream = bundle.vectors["simulated_1"].stream
+    counts = stream.counts[(np.arange(64) + shift).clip(0, 63)]
+    assert bundle.monitor.run(replace(stream, counts=counts)).status == "no_verdict"
 
 
 def write_gears(folder, columns):
