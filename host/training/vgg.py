@@ -54,7 +54,8 @@ class Vgg16(Transfer):
             *(nn.Flatten(), nn.BatchNorm1d(features, affine=False), nn.Dropout(dropout)),
             *(nn.Linear(features, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, sum(classes))),
         )
-        super().__init__(nn.Sequential(AsPhotograph(), *layers[:split]), nn.Sequential(*layers[split:], *classifier))
+        kept = list(layers)
+        super().__init__(nn.Sequential(AsPhotograph(), *kept[:split]), nn.Sequential(*kept[split:], *classifier))
 
 
 class AsPhotograph(nn.Module):

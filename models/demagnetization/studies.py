@@ -12,6 +12,7 @@ from typer import Argument, Option, Typer
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.cli import main
+from drivewatch.host.data_settings import Part
 from drivewatch.host.evaluation import score
 from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.frontend.to_int8 import INPUT_ZERO_POINT
@@ -23,10 +24,9 @@ from drivewatch.host.training.teacher import teach
 from drivewatch.models.demagnetization.texture import texture_verdicts
 from drivewatch.models.scattering_studies.trials import Split, markdown, recipe_and_split
 
-PAPER_IMAGES = (1140, 288)
-"""For training and for validation."""
+PAPER_IMAGES: dict[Part, int] = {"train": 1140, "validation": 288}
 FROM_SCRATCH = {"epochs": 12, "batch_size": 32, "learning_rate": 3e-4}
-PAPERS_VGG = {"blocks": 5, "frozen": 5, "mean_of_rows": False}
+PAPERS_VGG: dict[str, Any] = {"blocks": 5, "frozen": 5, "mean_of_rows": False}
 
 Parts = Sequence[Features]
 """For training, validation and the test."""
@@ -47,10 +47,7 @@ def signals(recipe: Recipe, split: Split) -> Results:
 def pretraining(recipe: Recipe, split: Split) -> Results:
     """On as few images as the paper has, since that is where pretraining is said to help."""
     random = np.random.default_rng(recipe.seed)
-    few = {
-        part: split[part][random.permutation(len(split[part]))[:count]]
-        for part, count in zip(("train", "validation"), PAPER_IMAGES, strict=True)
-    }
+    few = {part: split[part][random.permutation(len(split[part]))[:count]] for part, count in PAPER_IMAGES.items()}
     parts = parts_of(recipe, {**split, **few})
     yield "Pretrained, frozen", teacher(recipe, parts)
     yield "Random, frozen", teacher(recipe, parts, weights="")
@@ -76,7 +73,7 @@ def parts_of(recipe: Recipe, split: Split) -> Parts:
 
 
 def student(recipe: Recipe, parts: Parts) -> float:
-    return tested(recipe, fit(recipe, create_network(recipe), *parts[:2]).network, parts[2])
+    return tested(recipe, fit(recipe, create_network(recipe), parts[0], parts[1]).network, parts[2])
 
 
 def teacher(recipe: Recipe, parts: Parts, training: dict[str, Any] | None = None, **settings: Any) -> float:
@@ -87,7 +84,7 @@ def teacher(recipe: Recipe, parts: Parts, training: dict[str, Any] | None = None
         update={"settings": own.settings | settings, "training": own.training.model_copy(update=training)}
     )
     changed = recipe.model_copy(update={"training": recipe.training.model_copy(update={"teacher": own})})
-    return tested(recipe, teach(changed, *parts[:2]).teacher, parts[2])
+    return tested(recipe, teach(changed, parts[0], parts[1]).teacher, parts[2])
 
 
 def tested(recipe: Recipe, network: nn.Module, test: Features) -> float:
