@@ -16,7 +16,7 @@ from drivewatch.host.resolve import find_bundle
 from drivewatch.models.scattering_studies import bearings, circuits
 from drivewatch.models.scattering_studies.plot import draw_wavelets
 from drivewatch.models.scattering_studies.strangers import strangers
-from drivewatch.models.scattering_studies.trials import markdown, recipe_and_split
+from drivewatch.models.studies import markdown, recipe_and_split
 
 app = typer.Typer(help="The scattering paper's comparisons, and harder ones. Tables are printed in Markdown.")
 Cwru = Annotated[Path, Argument(help="The folder of CWRU's recordings.")]

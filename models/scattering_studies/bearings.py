@@ -8,19 +8,11 @@ import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from drivewatch.host.dataset import Dataset
-from drivewatch.host.frontend.lifting import FIXED_WAVELETS
 from drivewatch.host.frontend.stage import Flags, Reals
 from drivewatch.host.manifest import Part
 from drivewatch.host.recipe import Recipe
-from drivewatch.models.scattering_studies.trials import (
-    Rows,
-    Split,
-    always_answering,
-    joined,
-    metrics_of,
-    recipe_and_split,
-    with_wavelet,
-)
+from drivewatch.models.scattering_studies.trials import always_answering, joined, metrics_of, with_fixed_wavelets
+from drivewatch.models.studies import Rows, Split, recipe_and_split
 
 # The loads to train on, in hp, and the paper's accuracy on the others.
 TASKS = {"D1": ((2, 3), 0.9996), "D2": ((0, 1), 0.9987), "D3": ((0, 3), 0.9939), "D4": ((1, 2), 0.9993)}
@@ -42,7 +34,7 @@ def across_loads(folder: Path, seeds: int) -> Rows:
             {"Task": task, "Trained at": " and ".join(map(str, loads)) + " hp", "Windows": len(split["test"])}
             | {"Paper": paper, "int8": accuracies[0], "Float": runs[0]["float"]["accuracy"]}
             | {"Worst seed": min(accuracies), "Best seed": max(accuracies)}
-            | {name: metrics_of(with_wavelet(faults, name), split)["int8"]["accuracy"] for name in FIXED_WAVELETS}
+            | {name: scores["accuracy"] for name, scores in with_fixed_wavelets(faults, split).items()}
             | {"Band energies": band_energies(split), "Refusing the unfamiliar": wary["accuracy"]}
         )
     return rows

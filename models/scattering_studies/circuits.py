@@ -5,11 +5,11 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from drivewatch.host.dataset import simulator_of
 from drivewatch.host.evaluation import score
-from drivewatch.host.frontend.lifting import FIXED_WAVELETS
 from drivewatch.host.frontend.stage import Reals
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.spice import FaultyCircuit
-from drivewatch.models.scattering_studies.trials import Rows, Split, always_answering, metrics_of, with_wavelet
+from drivewatch.models.scattering_studies.trials import with_fixed_wavelets
+from drivewatch.models.studies import Rows, Split
 
 POINTS = 24
 """Simulated along each faulty range."""
@@ -50,10 +50,7 @@ def distances(points: Reals, curves: Reals) -> Reals:
 
 def alternatives(recipe: Recipe, split: Split) -> Rows:
     training, test = split["train"], split["test"]
-    found = {
-        f"Fixed wavelet `{name}`, int8": metrics_of(with_wavelet(always_answering(recipe), name), split)["int8"]
-        for name in FIXED_WAVELETS
-    }
+    found = {f"Fixed wavelet `{name}`, int8": scores for name, scores in with_fixed_wavelets(recipe, split).items()}
     neighbour = KNeighborsClassifier(1).fit(training.values[..., 0], training.classes[:, 0])
     verdicts = neighbour.predict(test.values[..., 0])[:, None]
     found["Nearest training record, on raw samples"] = score(recipe, test.classes, verdicts, test.reasons)

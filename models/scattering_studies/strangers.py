@@ -11,7 +11,7 @@ from drivewatch.host.dataset import load_dataset
 from drivewatch.host.frontend.stage import Reals
 from drivewatch.host.monitor import Monitor, Stream
 from drivewatch.host.resolve import find_bundle
-from drivewatch.models.scattering_studies.trials import Rows
+from drivewatch.models.studies import Rows
 
 RECORDS = 400
 

@@ -29,7 +29,7 @@ from drivewatch.host.training.features import extract
 from drivewatch.host.training.fit import create_network
 from drivewatch.host.training.pipeline import learn, prepare
 from drivewatch.host.training.sweep.space import changed
-from drivewatch.models.scattering_studies.trials import markdown
+from drivewatch.models.studies import markdown
 
 REPETITIONS = ("001", "002", "003", "004", "005")
 CANDIDATES = {

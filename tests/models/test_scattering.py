@@ -21,7 +21,7 @@ from drivewatch.host.spice import Circuit
 from drivewatch.models.scattering_studies import bearings
 from drivewatch.models.scattering_studies.circuits import distances
 from drivewatch.models.scattering_studies.plot import analysis_filters, draw_wavelets
-from drivewatch.models.scattering_studies.trials import markdown
+from drivewatch.models.studies import markdown
 from tests.host.tones import command
 
 needs_ngspice = pytest.mark.skipif(not shutil.which("ngspice"), reason="needs ngspice")

@@ -1,0 +1,30 @@
+"""What the papers' studies share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from drivewatch.host.data_settings import Part
+from drivewatch.host.dataset import Dataset, load_parts
+from drivewatch.host.recipe import Recipe, read_recipe
+from drivewatch.host.resolve import find_recipe
+
+Split = Mapping[Part, Dataset]
+Rows = list[dict[str, Any]]
+"""A table. A float in it is a share."""
+
+
+def recipe_and_split(name: str, folder: Path | None = None) -> tuple[Recipe, Split]:
+    recipe = read_recipe(find_recipe(name))
+    return recipe, load_parts(recipe, folder)[0]
+
+
+def with_stage(recipe: Recipe, kind: str, **settings: Any) -> Recipe:
+    stages = [stage.model_copy(update=settings) if stage.kind == kind else stage for stage in recipe.stages]
+    return recipe.model_copy(update={"stages": stages})
+
+
+def markdown(rows: Rows) -> str:
+    cells = [[f"{100 * cell:.2f} %" if isinstance(cell, float) else str(cell) for cell in row.values()] for row in rows]
+    header, rule = list(rows[0]), ["---" if isinstance(cell, str) else "--:" for cell in rows[0].values()]
+    return "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *cells))
