@@ -11,9 +11,10 @@ from typing import Any
 
 # Each watcher waits for a pipe from us to close, which the system sees to however we end, even by SIGKILL. It has a
 # process group of its own, which a Ctrl-C at the terminal does not reach.
-_KILLER = ["sh", "-c", "read _; kill -s KILL 0"]
-# The second try is for a file that an emulator made in its last moment.
-_SWEEPER = ["sh", "-c", 'read _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }', "sweeper"]
+_KILLER = ["/bin/sh", "-c", "read _; kill -s KILL 0"]
+# `command -p` finds the tools whatever the PATH. The second try is for a file that an emulator made in its last moment.
+_SWEEP = 'command -p rm -rf -- "$1"'
+_SWEEPER = ["/bin/sh", "-c", f"read _; {_SWEEP} || {{ command -p sleep 1; {_SWEEP}; }}", "sweeper"]
 
 
 @contextmanager

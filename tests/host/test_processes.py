@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from drivewatch.hil.process import scratch_folder
 from drivewatch.hil.renode.install import renode_command
 from drivewatch.host.builds import build_model
 
@@ -79,6 +80,13 @@ def test_an_emulator_has_no_socket_and_nothing_outlives_verify(qemu, build, tmp_
     while (left := [*processes_in(scratch), *scratch.iterdir()]) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert not left
+
+
+def test_a_scratch_folder_is_removed_whatever_the_path(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with scratch_folder() as folder:
+        (folder / "file").touch()
+    assert not folder.exists()
 
 
 def test_two_runs_at_once_share_an_empty_cache_and_one_build(cmsis_nn, tmp_path):
