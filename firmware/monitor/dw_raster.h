@@ -25,6 +25,18 @@ DW_INLINE void dw_raster_levels(const dw_fft *fft, const int32_t *work, uint32_t
         levels[bin] = (int16_t)dw_log2_of(dw_root(dw_fft_power(fft, work, bin)) + least);
 }
 
+/* Whether the highest of the bins `start` to `stop` tops all below, and trails none above by over `lead`. */
+DW_INLINE bool dw_raster_has_fundamental(const int16_t *levels, uint32_t bins, uint32_t start, uint32_t stop,
+                                         int32_t lead)
+{
+    int32_t highest[3] = {0};
+    for (uint32_t bin = 0; bin < bins; bin++) {
+        int32_t *own = &highest[(bin >= start) + (bin >= stop)];
+        *own = levels[bin] > *own ? levels[bin] : *own;
+    }
+    return highest[0] <= highest[1] && highest[2] <= highest[1] + lead;
+}
+
 /* Widens the range to take in the values `first` to `last`. */
 DW_INLINE void dw_raster_range(const int16_t *values, uint32_t stride, dw_range *range, uint32_t first, uint32_t last)
 {

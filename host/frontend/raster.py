@@ -7,16 +7,19 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from drivewatch.host.frontend import fft
 from drivewatch.host.frontend.fixed import root
 from drivewatch.host.frontend.log2 import Log2
 from drivewatch.host.frontend.stage import Flags, Integers, Signal, Stage, StageSettings, none_of
+from drivewatch.host.status import Reason
 
 SIDES = (8, 16, 32, 64, 128)
 FLOOR = fft.GAIN // 4
 """The bin of a sinusoid of one count. Without it, black would be whichever bin of noise chanced to vanish."""
+HARMONIC_LEAD = 2 * 256
+"""In log2's steps: at no load a harmonic may be up to four times the fundamental."""
 
 
 @dataclass(frozen=True)
@@ -24,21 +27,30 @@ class Raster(Stage):
     """Gives [side, side, channels], each channel stretched from 0 to 255."""
 
     kind: ClassVar[str] = "raster"
+    refusal: ClassVar[Reason] = Reason.OPERATING_POINT
+    checks_first: ClassVar[bool] = True
     spectra: NDArray[np.uint16]
     """The channels that are shown as their spectrum."""
     bins: int
+    fundamental: NDArray[np.uint16]
+    """The first bin in which it may lie and the one after the last, or nothing."""
     window: NDArray[np.int16]
     sines: NDArray[np.int32]
 
     def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
         planes, side = values.swapaxes(1, 2).astype(np.int32), math.isqrt(values.shape[1])
+        refused = none_of(values)
         if len(self.spectra):
             sizes = root(fft.power(planes[:, self.spectra], self.window, self.sines)[..., : self.bins])
-            planes[:, self.spectra] = Log2().apply(sizes + FLOOR, None)[0].repeat(side * side // self.bins, axis=2)
+            levels = Log2().apply(sizes + FLOOR, None)[0]
+            planes[:, self.spectra] = levels.repeat(side * side // self.bins, axis=2)
+            if len(self.fundamental):
+                below, inside, above = (part.max(axis=2, initial=0) for part in np.split(levels, self.fundamental, 2))
+                refused = ((below > inside) | (above > inside + HARMONIC_LEAD)).any(axis=1)
         planes -= planes.min(axis=2, keepdims=True)
         span = planes.max(axis=2, keepdims=True, initial=1)
         pixels = (255 * planes + span // 2) // span
-        return pixels.swapaxes(1, 2).reshape(len(values), side, side, -1), none_of(values)
+        return pixels.swapaxes(1, 2).reshape(len(values), side, side, -1), refused
 
 
 class RasterSettings(StageSettings):
@@ -47,6 +59,8 @@ class RasterSettings(StageSettings):
     """The channels to show as their spectrum. The others are shown as they are."""
     bins: Annotated[int, Field(ge=2)] | None = None
     """How many of the lowest bins fill the picture: a power of two. By default all, which are half the samples."""
+    fundamental_hz: tuple[PositiveFloat, PositiveFloat] | None = None
+    """A record is refused unless each spectrum's fundamental lies in this range, to the nearest bin."""
 
     def output(self, signal: Signal) -> Signal:
         signal.require_waveform()
@@ -55,13 +69,20 @@ class RasterSettings(StageSettings):
             raise ValueError(f"takes {', '.join(map(str, lengths))} samples to make a square, but is given {samples}")
         if self.bins and (self.bins.bit_count() != 1 or self.bins > samples // 2):
             raise ValueError(f"bins must be a power of two, up to {samples // 2}, not {self.bins}")
-        if not self._spectra(signal) and self.bins:
-            raise ValueError("has bins but no spectra; name a channel in spectra")
+        if not self._spectra(signal) and (self.bins or self.fundamental_hz):
+            raise ValueError("has bins or fundamental_hz but no spectra; name a channel in spectra")
+        if (span := self._fundamental(signal)) and not span[0] < span[1] <= (self.bins or samples // 2):
+            raise ValueError("fundamental_hz must give the lower limit first, and lie within the bins")
         return signal.lines((side := math.isqrt(samples), side, channels), side)
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Raster:
         samples, spectra = signal.shape[0], np.array(self._spectra(signal), np.uint16)
-        return Raster(spectra, self.bins or samples // 2, fft.window("hann", samples), fft.sines(samples))
+        fundamental = np.array(self._fundamental(signal), np.uint16)
+        return Raster(spectra, self.bins or samples // 2, fundamental, fft.window("hann", samples), fft.sines(samples))
+
+    def _fundamental(self, signal: Signal) -> list[int]:
+        bin_hz = signal.rate_hz / signal.shape[0]
+        return [round(hz / bin_hz) + after for after, hz in enumerate(self.fundamental_hz or ())]
 
     def _spectra(self, signal: Signal) -> list[int]:
         return sorted({signal.channel(name) for name in self.spectra})

@@ -2,10 +2,10 @@ import math
 
 import numpy as np
 
-from drivewatch.host.frontend.raster import FLOOR, Raster
+from drivewatch.host.frontend.raster import FLOOR, HARMONIC_LEAD, Raster
 from drivewatch.host.frontend.stage import Signal
 from drivewatch.host.phases.fft import lay_out_fft
-from drivewatch.host.phases.plan import Plan
+from drivewatch.host.phases.plan import Plan, refusal
 
 
 def lay_out(plan: Plan, stage: Raster, output: Signal) -> None:
@@ -21,6 +21,10 @@ def lay_out(plan: Plan, stage: Raster, output: Signal) -> None:
         levels = plan.buffer(f"LEVELS_{channel}", np.int16, stage.bins)
         call = f"dw_raster_levels({fft.settings}, {plan.keep(fft.work)}, {FLOOR}, {levels.name}, first, last);"
         plan.phase(f"raster_levels_{channel}", [call], stage.bins, 300)
+        if len(stage.fundamental):
+            start, stop = stage.fundamental
+            call = f"dw_raster_has_fundamental({plan.keep(levels)}, {stage.bins}, {start}, {stop}, {HARMONIC_LEAD})"
+            plan.phase(f"raster_speed_{channel}", refusal(call, stage.refusal), 1, 10 * stage.bins, may_refuse=True)
         planes[channel] = (levels, 0, 1, stage.bins)
 
     plan.structures("RANGES", "dw_range", 8, channels, until=math.inf)

@@ -1,4 +1,4 @@
-"""The paper's comparisons, for a recipe with a VGG-16 teacher. In float, with no check for unfamiliar input."""
+"""The paper's comparisons, for a recipe with a VGG-16 teacher. In float, with no check of speed or familiarity."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ from drivewatch.host.training.fit import create_network, fit, predict, winners
 from drivewatch.host.training.pipeline import prepare
 from drivewatch.host.training.teacher import teach
 from drivewatch.models.demagnetization.texture import texture_verdicts
-from drivewatch.models.scattering_studies.trials import Split, markdown, recipe_and_split
+from drivewatch.models.studies import Split, markdown, recipe_and_split, with_stage
 
 PAPER_IMAGES: dict[Part, int] = {"train": 1140, "validation": 288}
 FROM_SCRATCH = {"epochs": 12, "batch_size": 32, "learning_rate": 3e-4}
@@ -56,8 +56,7 @@ def pretraining(recipe: Recipe, split: Split) -> Results:
 
 def published(recipe: Recipe, split: Split) -> Results:
     yield "All five blocks", teacher(recipe, parts_of(recipe, split), **PAPERS_VGG)
-    stages = [each.model_copy(update={"bins": None}) if each.kind == "raster" else each for each in recipe.stages]
-    whole = recipe.model_copy(update={"stages": stages})
+    whole = with_stage(recipe, "raster", bins=None)
     yield "All five blocks, the whole spectrum", teacher(whole, parts_of(whole, split), **PAPERS_VGG)
 
 
@@ -110,6 +109,7 @@ def compare(
     found, split = recipe_and_split(recipe, data)
     if not found.training.teacher or len(found.heads) > 1:
         raise InputError(f"the studies need a recipe with one head and a teacher, which {recipe} is not")
+    found = with_stage(found, "raster", fundamental_hz=None)
     for study in studies or STUDIES:
         rows = [{study.capitalize(): name, "Accuracy": share} for name, share in STUDIES[study](found, split)]
         print(markdown(rows), flush=True)

@@ -54,7 +54,7 @@ def test_full_scale_and_flat_channels_stay_in_range():
         (64, {"spectra": ["voltage"]}, "no channel 'voltage'; choose from vibration, current"),
         (64, {"spectra": ["current"], "bins": 64}, "up to 32, not 64"),
         (64, {"spectra": ["current"], "bins": 12}, "a power of two"),
-        (64, {"bins": 16}, "has bins but no spectra"),
+        (64, {"bins": 16}, "but no spectra"),
     ],
 )
 def test_settings_that_make_no_picture_are_refused(samples, settings, message):
