@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 from drivewatch.host.anomaly import anomaly_lines
 from drivewatch.host.anomaly_plot import draw_scores
 from drivewatch.host.bundle import read_bundle
-from drivewatch.host.dataset import load_dataset, with_simulator
+from drivewatch.host.cases import with_simulator
+from drivewatch.host.dataset import load_dataset
 from drivewatch.host.evaluation import evaluate_monitor
 from drivewatch.host.frontend.to_int8 import SHIFT
 from drivewatch.host.monitor import Stream

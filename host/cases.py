@@ -7,6 +7,7 @@ import numpy as np
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.data_settings import Part
+from drivewatch.host.plugin import Plugin
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.simulator import Simulator
 from drivewatch.host.split import HELD_OUT, METHOD, require_groups
@@ -27,7 +28,7 @@ def with_simulator(recipe: Recipe, changes: Sequence[str]) -> Recipe:
         settings = recipe.data.simulator.settings | tomllib.loads("\n".join(changes))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"a change must be KEY=VALUE in TOML, such as 'levels=[0.1, 0.2]': {error}") from error
-    simulator = recipe.data.simulator.model_copy(update={"settings": settings})
+    simulator = Plugin(source=recipe.data.simulator.source, settings=settings)  # So no line of the recipe is blamed.
     return recipe.model_copy(update={"data": recipe.data.model_copy(update={"simulator": simulator})})
 
 

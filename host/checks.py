@@ -18,10 +18,9 @@ from drivewatch.host.bundle import Bundle
 from drivewatch.host.captures.readers import read_capture
 from drivewatch.host.captures.sampling import to_stream, to_streams, unbroken
 from drivewatch.host.commissioning import pack_reference
-from drivewatch.host.dataset import capture_entries, stretches
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.stage import Integers
-from drivewatch.host.labels import read_entry
+from drivewatch.host.labels import capture_entries, read_entry, stretches
 from drivewatch.host.monitor import Monitor, Result, Stream, commission
 from drivewatch.host.status import Reason
 

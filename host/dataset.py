@@ -13,15 +13,12 @@ from drivewatch.codegen.errors import InputError
 from drivewatch.host.captures.readers import read_capture
 from drivewatch.host.captures.sampling import to_stream, unbroken
 from drivewatch.host.cases import case_indices, describe_cases, simulator_of
-from drivewatch.host.cases import with_simulator as with_simulator
 from drivewatch.host.data_settings import PARTS, Part
 from drivewatch.host.download import downloaded
 from drivewatch.host.frontend.average import Average
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.stage import Acquisition, Integers, Record, batch_records
 from drivewatch.host.labels import Labelled, read_labelled
-from drivewatch.host.labels import capture_entries as capture_entries
-from drivewatch.host.labels import stretches as stretches
 from drivewatch.host.monitor import Stream, commission
 from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe

@@ -67,7 +67,7 @@ class Familiar:
 
     def refuses(self, images: Integers) -> Flags:
         points = points_of(Summary(images.shape[1:]).of(images), self.weights)
-        return (self.distances(points) > self.limits).all(axis=1)
+        return (self.distances(points) - self.limits).min(axis=1) > 0
 
     def distances(self, points: Integers) -> NDArray[np.int64]:
         """[records, clusters]: squared, less most of what lies along the cluster's directions."""

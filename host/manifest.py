@@ -9,8 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.captures.vocabulary import stated_rates_hz, states_rate
-from drivewatch.host.data_settings import PARTS as PARTS
-from drivewatch.host.data_settings import Part as Part
+from drivewatch.host.data_settings import PARTS, Part
 from drivewatch.host.recipe import Recipe
 
 MANIFEST = "labels.csv"

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from drivewatch.codegen.output import output_folder
 from drivewatch.host.cases import case_indices, simulator_of
-from drivewatch.host.manifest import PARTS, Entry, write_manifest
+from drivewatch.host.data_settings import PARTS
+from drivewatch.host.manifest import Entry, write_manifest
 from drivewatch.host.progress import progress
 from drivewatch.host.recipe import Recipe
 

@@ -38,6 +38,7 @@ class Vector:
 
 def choose_vectors(monitor: Monitor, training: Dataset | None = None) -> dict[str, Vector]:
     """A few that end in different verdicts: from the recipe's simulator if it has one, else made of noise."""
+    candidates: Iterator[Vector]
     if monitor.recipe.data.simulator:
         origin, candidates = "simulated", islice(_simulated(monitor), CANDIDATES)
     else:

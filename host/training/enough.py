@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.host.data_settings import Part
 from drivewatch.host.dataset import Dataset
-from drivewatch.host.manifest import Part
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.status import Reason
 from drivewatch.host.training.features import LEARNABLE, Features, require_accepted

@@ -8,9 +8,9 @@ from torch import nn
 
 from drivewatch.codegen.output import check_output, output_folder
 from drivewatch.host.bundle import write_bundle
+from drivewatch.host.data_settings import PARTS, Part
 from drivewatch.host.dataset import Dataset, load_parts
 from drivewatch.host.evaluation import evaluate_monitor
-from drivewatch.host.manifest import PARTS, Part
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe, read_recipe
 from drivewatch.host.report import write_training_report

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
-from drivewatch.host.dataset import simulator_of
+from drivewatch.host.cases import simulator_of
 from drivewatch.host.evaluation import score
 from drivewatch.host.frontend.stage import Reals
 from drivewatch.host.recipe import Recipe

@@ -8,8 +8,8 @@ import pytest
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.bundle import read_bundle
+from drivewatch.host.data_settings import PARTS
 from drivewatch.host.dataset import load_dataset
-from drivewatch.host.manifest import PARTS
 from drivewatch.host.training.features import design_frontend, extract
 from drivewatch.host.training.fit import create_network, fit, predict, winners
 from drivewatch.host.training.pipeline import train_bundle

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from scipy.signal.windows import flattop
 
+from drivewatch.codegen.errors import InputError
 from drivewatch.host.bundle import read_bundle
-from drivewatch.host.cases import case_indices, simulator_of
+from drivewatch.host.cases import case_indices, simulator_of, with_simulator
 from drivewatch.host.data_settings import PARTS
 from drivewatch.host.dataset import load_dataset
 from drivewatch.host.evaluation import evaluate_monitor
@@ -16,6 +17,7 @@ from drivewatch.host.recipe import read_recipe
 from drivewatch.host.resolve import find_bundle, find_recipe
 from drivewatch.models.demagnetization import bench, motor, studies, texture
 from drivewatch.models.demagnetization.motor import Fault, Run, Unit
+from tests.host.tones import command
 
 RATE_HZ = 50_000
 ONE_POLE, ALL_POLES = Fault((0.3, 0, 0, 0, 0, 0)), Fault((0.3,) * 6)
@@ -129,3 +131,15 @@ def test_every_study_runs_with_a_small_teacher(tmp_path, capsys, monkeypatch):
     rows = dict(line.strip("| %").split(" | ") for line in capsys.readouterr().out.splitlines() if "%" in line)
     assert len(rows) == 13
     assert float(rows["LDA on texture"]) > 50
+
+
+def test_a_bad_change_to_the_simulator_is_named():
+    recipe = with_simulator(read_recipe(find_recipe("demagnetization")), ["rpm=[9000]"])
+    with pytest.raises(InputError, match=r"^the settings of .*Bench: rpm\.0: "):
+        simulator_of(recipe)
+
+
+def test_a_slow_motor_gets_no_verdict(capsys):
+    changes = ("--set", "rpm=[1500]", "--set", "motors=2")
+    scores = command(capsys, "evaluate", "demagnetization", "--split", "all", *changes)
+    assert scores["refused"] == {"operating_point": scores["records"]}

@@ -12,7 +12,8 @@ from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.host.bundle import read_bundle
 from drivewatch.host.captures.layout import Layout
 from drivewatch.host.captures.readers import read_capture
-from drivewatch.host.dataset import load_dataset, simulator_of, with_simulator
+from drivewatch.host.cases import simulator_of, with_simulator
+from drivewatch.host.dataset import load_dataset
 from drivewatch.host.evaluation import evaluate_monitor
 from drivewatch.host.frontend.lifting import FIXED_WAVELETS
 from drivewatch.host.recipe import read_recipe

@@ -16,8 +16,8 @@ from drivewatch.codegen.errors import CheckError, FitError, InputError
 from drivewatch.codegen.importers.tflite import read_tflite
 from drivewatch.hil.board import Board
 from drivewatch.host.alarm import AlarmSettings, Bounds
+from drivewatch.host.data_settings import PARTS, Part
 from drivewatch.host.dataset import Dataset, data_folder, load_dataset, load_parts
-from drivewatch.host.manifest import PARTS, Part
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe, parse_recipe
 from drivewatch.host.training.classes import classifier, parameters_of
