@@ -12,9 +12,10 @@ from drivewatch.hil.board import Board
 from drivewatch.hil.build import build_firmware
 from drivewatch.hil.cycles import CORE, monitor_cycles
 from drivewatch.hil.toolchain import find_toolchain
+from drivewatch.host.builds import compile_subject
 from drivewatch.host.bundle import Bundle
 from drivewatch.host.checks import counting_stimulus
-from drivewatch.host.library import compile_monitor
+from drivewatch.host.compilation import LoadedModel
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.vectors import Vector
 
@@ -51,10 +52,10 @@ def measure(monitor: Monitor, vectors: dict[str, Vector], board: Board, budget: 
 
 
 def _built(bundle: Bundle, options: Options, board: Board) -> Cost:
-    library = compile_monitor(bundle, options)
+    subject, _ = compile_subject(LoadedModel(Path(), bundle), options)
     with tempfile.TemporaryDirectory(prefix="drivewatch-") as folder:
-        image = build_firmware(Path(folder), library.subject, board, find_toolchain(find_core(board.core)))
-        sizes = footprint.measure(image, library.network.arena_bytes, library.subject.interrupt_entry)
+        image = build_firmware(Path(folder), subject, board, find_toolchain(find_core(board.core)))
+        sizes = footprint.measure(image, subject.arena_bytes, subject.interrupt_entry)
         calls = monitor_cycles(image, counting_stimulus(bundle)).figures if board.core == CORE else None
     cycles = calls["push"]["total"] + calls["step"]["total"] if calls else None
     return Cost(sizes["monitor_flash_bytes"], sizes["monitor_ram_bytes"], cycles)
