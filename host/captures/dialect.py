@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from drivewatch.host.captures.clock import DATE, STAMP
@@ -44,6 +45,7 @@ class Dialect:
         return float("nan")
 
 
+@lru_cache(1 << 14)  # Finding a header asks after each cell several times.
 def kind(cell: str) -> Kind:
     if NUMBER.fullmatch(cell):
         return "number"

@@ -111,6 +111,8 @@ def _beside(columns: list[list[str]]) -> list[int]:
 
 
 def _column_kind(column: list[str]) -> Kind | None:
+    if set(map(kind, column)) == {"number"}:
+        return "number"
     # `1.5 V` and `1,234.5` are numbers badly spelt, which the parser must refuse, and not labels.
     kinds = ("number" if kind(one) == "text" and SPELT_NUMBER.match(one) else kind(one) for one in column)
     counts = Counter("number" if found == "missing" else found for found in kinds if found != "empty")

@@ -85,10 +85,6 @@ class SpectrumSettings(StageSettings):
         tables = self._edges(signal), half, fft.sines(frame)
         return Spectrum(self.lines, frames, frame, hop, shift, gain, self.offset, *tables)
 
-    def edges_hz(self, signal: Signal) -> NDArray[np.float64]:
-        """Where the bands begin and end."""
-        return (self._edges(signal) - 0.5) * self._bin_hz(signal)
-
     def _framing(self, signal: Signal) -> tuple[int, int, int]:
         """The frame, the frames in a line, and the hop. Frames are spread evenly, and overlap by about a half."""
         samples = signal.shape[0]
