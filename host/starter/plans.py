@@ -10,7 +10,7 @@ from drivewatch.host.starter.sizes import SLOW_HZ
 from drivewatch.host.starter.toml import Noted, section
 
 SLIDING_ROWS = 16
-STEPS = 1500
+STEPS = 4000
 """Of gradient descent, which suffice for networks this small."""
 BATCH = 32
 VARY = Noted({"gain": 0.3, "speed": 0.04, "noise": 0.3, "mismatch": 0.02}, "as on another day or unit")

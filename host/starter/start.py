@@ -20,9 +20,10 @@ from drivewatch.host.starter.draft import Draft, Hints, draft_from, folder_key
 from drivewatch.host.starter.toml import section, with_key, without
 
 RECIPE = "recipe.toml"
-TRAINING_WINDOWS = 2000
+TRAINING_WINDOWS = 4000
 """Fewer than these are made more by overlapping them."""
-MAX_OVERLAP = 8
+MAX_OVERLAP, MAX_VARIED_OVERLAP = 8, 32
+"""Each overlap of a varied recording is a new draw, and so teaches more."""
 
 
 def init_recipe(
@@ -159,7 +160,8 @@ def _candidates(draft: Draft, path: Path, data: Path, hints: Hints) -> dict[str,
     ways = [False] if draft.anomalies or draft.rate_hz <= sizes.SLOW_HZ else [True, False]
     found, refusals = {}, []
     for varied, plan in product(ways, suited):
-        overlap = 1 if "rows" in plan.acquisition else min(math.ceil(TRAINING_WINDOWS / training), MAX_OVERLAP)
+        most = 1 if "rows" in plan.acquisition else MAX_VARIED_OVERLAP if varied else MAX_OVERLAP
+        overlap = min(math.ceil(TRAINING_WINDOWS / training), most)
         records = training * plan.acquisition.get("rows", overlap)
         more = {"overlap": overlap} if overlap > 1 else {}
         text = top + draft.data_text(data, path.parent, hints.rate_hz, more | ({"vary": plans.VARY} if varied else {}))
