@@ -55,12 +55,25 @@ def write_file(target: Path, content: bytes, mark: bytes) -> None:
     target = target.resolve()
     if target.is_dir():
         raise InputError(f"{target} is a folder; name a file for the output")
-    if target.exists() and not (target.is_file() and mark in _start(target)):
+    if target.exists() and not is_marked(target, mark):
         raise InputError(f"{target} is in the way, and drivewatch did not write it; move it away")
     target.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(target, content)
+
+
+def replace_file(target: Path, content: bytes) -> None:
+    """Whole or not at all. The caller has made sure that nothing is lost."""
     with tempfile.TemporaryDirectory(prefix=".drivewatch-", dir=target.parent) as scratch:
         (staged := Path(scratch, target.name)).write_bytes(content)
         staged.replace(target)
+
+
+def is_marked(path: Path, mark: bytes) -> bool:
+    """Whether it is a file that `write_file` would take for ours."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return mark in stream.read(1024)
 
 
 def remove_output(target: Path) -> None:
@@ -109,11 +122,6 @@ def _written(target: Path) -> dict[str, str]:
 def _files(folder: Path, entries: set[str]) -> list[str]:
     paths = (path for entry in entries - {MANIFEST} for path in (folder / entry, *(folder / entry).rglob("*")))
     return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_symlink() or path.is_file())
-
-
-def _start(path: Path) -> bytes:
-    with path.open("rb") as stream:
-        return stream.read(1024)
 
 
 def _digest(path: Path) -> str:

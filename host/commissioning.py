@@ -1,7 +1,6 @@
 """The commissioning record: a unit's reference as the firmware hands it over and takes it back. See docs/igbt.md."""
 
 import struct
-import tempfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from drivewatch.codegen.errors import InputError
+from drivewatch.codegen.output import replace_file
 from drivewatch.host.captures.capture import Capture
 from drivewatch.host.captures.readers import read_capture
 from drivewatch.host.captures.sampling import to_stream
@@ -111,6 +111,4 @@ def _record_in(path: Path) -> bytes | None:
 def save_record(path: Path, record: bytes) -> None:
     if path.exists() and _record_in(path) != record:
         raise InputError(f"{path} exists, and a unit's record when new cannot be made again; name a new file")
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
-        (staged := Path(scratch, path.name)).write_bytes(record)
-        staged.replace(path)
+    replace_file(path, record)

@@ -22,6 +22,10 @@ def refuse(reasons: Reasons, which: Flags, reason: Reason) -> Reasons:
     return np.where(which & (reasons == Reason.NONE), np.uint8(reason), reasons)
 
 
+def commonest(refusals: Reasons) -> Reason:
+    return Reason(int(np.bincount(refusals).argmax()))
+
+
 @dataclass(frozen=True)
 class Argmax:
     """The highest logit of each head wins, unless any head's winner leads by less than `min_lead`."""

@@ -1,7 +1,6 @@
 """A bundle's report: one HTML page, for an engineer who knows drives and not machine learning. See docs/report.md."""
 
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -12,8 +11,9 @@ import numpy as np
 
 from drivewatch.codegen.compiler import Options
 from drivewatch.codegen.errors import DrivewatchError, InputError
-from drivewatch.codegen.output import write_file
+from drivewatch.codegen.output import is_marked, write_file
 from drivewatch.hil.board import DEFAULT_BOARD, Board, find_board
+from drivewatch.hil.process import scratch_folder
 from drivewatch.host.builds import write_build
 from drivewatch.host.bundle import Bundle, read_bundle
 from drivewatch.host.compilation import LoadedModel, compile_model
@@ -72,7 +72,7 @@ def write_training_report(folder: Path, excerpts: Excerpts) -> None:
 
 
 def is_report(path: Path) -> bool:
-    return path.is_file() and MARK in path.read_bytes()[:1024]
+    return is_marked(path, MARK)
 
 
 def _find_examples(bundle: Bundle, data: Path | None) -> Examples:
@@ -167,8 +167,8 @@ def _footprint(model: LoadedModel, board: Board) -> dict[str, Any]:
     """Where nothing can be linked, the reason and what is known without a C compiler."""
     options = Options("monitor", board.core)
     try:
-        with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch:
-            figures = write_build(Path(scratch), model, options, board, None, count=False)
+        with scratch_folder() as scratch:
+            figures = write_build(scratch, model, options, board, None, count=False)
     except DrivewatchError as error:
         return {"footprint": None, "unbuilt": str(error), "network": compile_model(model, options).report}
     return {

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from drivewatch.host.alarm import AlarmSettings
 from drivewatch.host.dataset import Recording, dataset_of
+from drivewatch.host.decision import commonest
 from drivewatch.host.evaluation import judge_all
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe
@@ -134,7 +135,7 @@ def _shares(monitor: Monitor, recordings: Iterator[Recording]) -> dict[str, Any]
         healthy = dataset.classes == 0
         shares["false_alarms"] = float(np.mean((answered & ~agrees)[healthy])) if healthy.any() else None
     refusals = reasons[reasons != Reason.NONE]
-    return shares | {"reason": Reason(int(np.bincount(refusals).argmax())).name.lower() if len(refusals) else None}
+    return shares | {"reason": commonest(refusals).name.lower() if len(refusals) else None}
 
 
 def _deviations(sample: list[Recording]) -> NDArray[np.float64]:

@@ -1,7 +1,6 @@
 """The footprint of each of several monitors, on each board and with each set of kernels."""
 
 import json
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
@@ -16,6 +15,7 @@ from drivewatch.codegen.output import output_folder
 from drivewatch.hil.board import DEFAULT_BOARD, Board, find_board, real_boards
 from drivewatch.hil.build import ELF, OBJECTS, build_firmware, link_firmware
 from drivewatch.hil.cmsis_nn import CmsisNn, find_cmsis_nn
+from drivewatch.hil.process import scratch_folder
 from drivewatch.hil.toolchain import find_toolchain
 from drivewatch.host.builds import compile_subject
 from drivewatch.host.bundle import read_bundle
@@ -49,13 +49,13 @@ class _Job:
         model, toolchain = LoadedModel(self.folder, bundle), find_toolchain(core)
         subject, library = compile_subject(model, Options(model.default_name, core.name, self.kernels))
         found: dict[str, Footprint | None] = dict.fromkeys(board.name for board in self.boards)
-        with tempfile.TemporaryDirectory(prefix="drivewatch-") as scratch:
+        with scratch_folder() as scratch:
             for board in self.boards:
                 try:
                     if board is self.boards[0]:
-                        image = build_firmware(Path(scratch), subject, board, toolchain, self.cmsis_nn)
+                        image = build_firmware(scratch, subject, board, toolchain, self.cmsis_nn)
                     else:
-                        image = link_firmware(Path(scratch, OBJECTS), board, toolchain, Path(scratch, ELF))
+                        image = link_firmware(scratch / OBJECTS, board, toolchain, scratch / ELF)
                 except FitError:
                     continue
                 count = board == self.counted

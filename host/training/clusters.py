@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count, takewhile
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 
 from drivewatch.host.decision import ArgmaxSettings
@@ -46,7 +47,7 @@ def fit_familiar(recipe: Recipe, training: Features, validation: Features) -> Fa
 
 
 def _enclosing(
-    classes: list[Integers], held_out: Integers, weights: Integers, size: int, tolerance: float, seed: int
+    classes: list[Integers], held_out: Integers, weights: NDArray[np.int32], size: int, tolerance: float, seed: int
 ) -> Familiar:
     """With up to `size` clusters a class."""
     labels, clusters = zip(
@@ -59,7 +60,7 @@ def _enclosing(
     widths = across + np.median(across) / 4 + len(weights) / 4
     lengths = np.sqrt(1 - widths[:, None] / (widths[:, None] + STRETCH**2 * along))
     directions = np.rint(axes * lengths[..., None] * (1 << DIRECTION_SHIFT)).astype(np.int16)
-    familiar = Familiar(weights.astype(np.int32), centres, directions, np.zeros(len(centres), np.int64))
+    familiar = Familiar(weights, centres, directions, np.zeros(len(centres), np.int64))
     reach = max(
         np.percentile((familiar.distances(points) / widths).min(axis=1), PERCENTILE)
         for points in (np.concatenate(classes), held_out)

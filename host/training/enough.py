@@ -8,8 +8,8 @@ import numpy as np
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.data_settings import Part
 from drivewatch.host.dataset import Dataset
+from drivewatch.host.decision import commonest
 from drivewatch.host.recipe import Recipe
-from drivewatch.host.status import Reason
 from drivewatch.host.training.features import LEARNABLE, Features, require_accepted
 
 LEAST: dict[Part, int] = {"train": 4, "validation": 1, "test": 1}
@@ -43,6 +43,6 @@ def _scarce(recipe: Recipe, part: Part, records: Dataset | Features, every_class
             if count < LEAST[part] and (every_class or index in classes):
                 found.append(f"{head} = {name} has {count}")
                 if len(refused := records.reasons[~sound & (classes == index)]):
-                    why = Reason(int(np.bincount(refused).argmax())).explanation
+                    why = commonest(refused).explanation
                     found[-1] += f" (the front end refuses {len(refused)} more, mostly because {why})"
     return found

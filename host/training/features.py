@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.dataset import Dataset
+from drivewatch.host.decision import commonest
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.stage import Integers
 from drivewatch.host.recipe import Recipe
@@ -81,5 +82,5 @@ def require_accepted(reasons: NDArray[np.uint8], part: str) -> None:
     if 2 * len(refused) > len(reasons):
         raise InputError(
             f"the front end refuses {len(refused)} of {len(reasons)} {part} records, mostly because "
-            f"{Reason(int(np.bincount(refused).argmax())).explanation}; check the recipe's sensor and stages"
+            f"{commonest(refused).explanation}; check the recipe's sensor and stages"
         )

@@ -1,6 +1,5 @@
 """What a monitor takes on a board, from firmware that is compiled and linked as `build` does it."""
 
-import tempfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from drivewatch.hil import footprint
 from drivewatch.hil.board import Board
 from drivewatch.hil.build import build_firmware
 from drivewatch.hil.cycles import CORE, monitor_cycles
+from drivewatch.hil.process import scratch_folder
 from drivewatch.hil.toolchain import find_toolchain
 from drivewatch.host.builds import compile_subject
 from drivewatch.host.bundle import Bundle
@@ -53,8 +53,8 @@ def measure(monitor: Monitor, vectors: dict[str, Vector], board: Board, budget: 
 
 def _built(bundle: Bundle, options: Options, board: Board) -> Cost:
     subject, _ = compile_subject(LoadedModel(Path(), bundle), options)
-    with tempfile.TemporaryDirectory(prefix="drivewatch-") as folder:
-        image = build_firmware(Path(folder), subject, board, find_toolchain(find_core(board.core)))
+    with scratch_folder() as folder:
+        image = build_firmware(folder, subject, board, find_toolchain(find_core(board.core)))
         sizes = footprint.measure(image, subject.arena_bytes, subject.interrupt_entry)
         calls = monitor_cycles(image, counting_stimulus(bundle)).figures if board.core == CORE else None
     cycles = calls["push"]["total"] + calls["step"]["total"] if calls else None
