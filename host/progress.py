@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import track
 
 T = TypeVar("T")
 
 
 def progress(items: Iterable[T], description: str) -> Iterable[T]:
-    console = Console(stderr=True)
-    return track(items, description, console=console, transient=True, disable=not console.is_terminal)
+    if not (console := Console(stderr=True)).is_terminal:
+        return items
+    from rich.progress import track
+
+    return track(items, description, console=console, transient=True)

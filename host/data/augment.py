@@ -28,7 +28,9 @@ def varied(
             swing = resample_poly(swing, up, SPEED_STEPS, padtype="antireflect")
         if variation.bandwidth < 1 and random.random() < 0.5:
             swing = band_limited(swing, variation.bandwidth ** random.random() / 2, random)
-        swing += max(noise, 0) * swing.std(axis=0) * random.standard_normal(swing.shape)
+        hiss = random.standard_normal(swing.shape)
+        if noise > 0:
+            swing += noise * swing.std(axis=0) * hiss
         gains, offsets = variation.mismatch * random.uniform(-1, 1, (2, len(mean)))
         changed = np.rint(mean + math.exp(gain) * ((1 + gains) * swing + offsets * swing.std(axis=0)))
         fits = max(np.abs(changed).max(), np.abs(counts, dtype=float).max()) < max_count

@@ -10,14 +10,13 @@ from functools import cache
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.data.audit import audit
 from drivewatch.host.data.cases import case_indices, describe_cases, simulator_of
-from drivewatch.host.data.dataset import Dataset, Recording, captured, data_folder, dataset_of, recordings, simulated
+from drivewatch.host.data.dataset import Dataset, Recording, captured, data_folder, recordings, simulated
 from drivewatch.host.data.labels import Labelled, read_labelled
 from drivewatch.host.data.split import (
     Split,
@@ -101,17 +100,6 @@ def load_folds(recipe: Recipe, folder: Path | None = None) -> Nesting:
         listed["classes"] = each.classes
         listed["folds"] = [at for at, hand in enumerate(hands, 1) if any(piece.recording is each for piece in hand)]
     return Nesting(scored, shipped, {"data": "captures", "split": described, "account": account})
-
-
-def training_records(recipe: Recipe, recordings: Sequence[Recording]) -> Dataset:
-    """Each recording is varied alike in every set that has it, so that a candidate is trained as it was tried."""
-    least = recipe.acquisition.design(recipe.sensor).record_samples
-    is_varied = recipe.data.vary or recipe.data.harden
-    if not (is_varied and (usable := [each for each in recordings if len(each.stream.counts) >= least])):
-        return dataset_of(recipe, recordings, "train")
-    seeds = (crc32(each.stream.counts.tobytes(), recipe.seed) for each in usable)
-    seeded = (recipe.model_copy(update={"seed": seed}) for seed in seeds)
-    return joined([dataset_of(own, [each], "train") for own, each in zip(seeded, usable, strict=True)])
 
 
 def joined(parts: Sequence[Dataset]) -> Dataset:

@@ -42,7 +42,7 @@ class Window(Acquisition):
         )
 
     def _sensor_fault(self, values: Integers) -> Reason:
-        ties = ((values == end).sum(axis=0).max() for end in (values.min(axis=0), values.max(axis=0)))
+        ties = ((values == end(axis=0)).sum(axis=0).max() for end in (values.min, values.max))
         if self.max_ties and max(ties) > self.max_ties:
             return Reason.CLIPPED
         if self.white_lags:

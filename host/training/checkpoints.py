@@ -23,7 +23,7 @@ from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.host.data.dataset import Dataset
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2
 KEPT_S = 14 * 24 * 3600
 """Checkpoints that no run resumes are deleted after this many seconds."""
 

@@ -1,55 +1,42 @@
 """A sample of each fold's features, for trials that fit many front ends to many sets of folds."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.data.dataset import Dataset
-from drivewatch.host.data.folds import Fold, joined, training_records
-from drivewatch.host.frontend.chain import Frontend, names_of
+from drivewatch.host.data.folds import Fold, joined
+from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.reasons import commonest
-from drivewatch.host.frontend.signal import Integers, Reasons
-from drivewatch.host.frontend.stage import Stage, StageSettings
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.recipe.training import Baseline
 from drivewatch.host.training.features import Features, design_frontend, extract, require_accepted
+from drivewatch.host.training.staged import KEPT_BYTES, Records, Staged, fixed_part, through_fixed, unvaried
 
 FOLD_RECORDS, CLASS_RECORDS = 400, 20
 """The sample has about this many records of a fold, but no fewer than this many of a class that has them."""
-KEPT_BYTES = 1 << 28
 Folds = tuple[Fold, ...]
-
-
-@dataclass(frozen=True)
-class _Staged(Dataset):
-    """Records that have already passed the first `done` stages, and so run through the others only."""
-
-    done: int = 0
-
-    def through(
-        self, frontend: Frontend, recipe: Recipe, description: str
-    ) -> Iterator[tuple[dict[str, Integers], Reasons]]:
-        rest = replace(frontend, stages=frontend.stages[self.done :])
-        records = Dataset(self.values, self.references, self.reasons, self.classes, machines=self.machines)
-        for outputs, reasons in records.through(rest, recipe, description):
-            yield {recipe.stages[-1].kind: outputs[names_of([rest.acquisition, *rest.stages])[-1]]}, reasons
 
 
 class FoldFeatures:
     """The first stages, which no data shapes, take most of the time. They run once for each fold."""
 
-    def __init__(self, front_ends: Mapping[str, Recipe]) -> None:
+    def __init__(self, front_ends: Mapping[str, Recipe], records: Records) -> None:
+        self._whole = records
         self._recipes = {name: each.model_copy(update={"baseline": Baseline()}) for name, each in front_ends.items()}
         self._samples: dict[tuple[Fold, str], Dataset] = {}
-        self._staged: dict[tuple[Fold, str, str], _Staged] = {}
+        self._staged: dict[tuple[Fold, str, str], Staged] = {}
         largest = max(math.prod(each.network_input.shape) for each in front_ends.values())
         kept = lru_cache(max(KEPT_BYTES // (16 * FOLD_RECORDS * largest), 1))
         self._frontend = cache(self._designed)
         self.training, self.held_out = kept(self._training), kept(self._held_out)
+
+    def count(self, name: str, folds: Folds) -> int:
+        """The number of records that `held_out` gives for all the folds together."""
+        return sum(len(self._records(unvaried(self._recipes[name]), [fold])) for fold in folds)
 
     def _designed(self, name: str, folds: Folds) -> Frontend:
         return design_frontend(self._recipes[name], self._records(self._recipes[name], folds))
@@ -66,20 +53,22 @@ class FoldFeatures:
 
     def _held_out(self, name: str, folds: Folds, fold: Fold) -> Features:
         """Its records overlap, which steadies the score, but they are never varied."""
-        recipe = self._recipes[name]
-        unvaried = recipe.model_copy(update={"data": recipe.data.model_copy(update={"vary": None, "harden": None})})
-        return extract(recipe, self._frontend(name, folds), self._records(unvaried, [fold]))
+        return extract(
+            recipe := self._recipes[name], self._frontend(name, folds), self._records(unvaried(recipe), [fold])
+        )
 
-    def _records(self, recipe: Recipe, folds: Sequence[Fold]) -> _Staged:
+    def _records(self, recipe: Recipe, folds: Sequence[Fold]) -> Staged:
         data = recipe.data
         cutting, stages = repr((recipe.acquisition, data.overlap, data.vary, data.harden)), repr(recipe.stages)
         for fold in folds:
             if (fold, cutting) not in self._samples:
-                self._samples[fold, cutting] = _sample(training_records(recipe, fold.recordings), recipe.seed)
+                self._samples[fold, cutting] = _sample(self._whole.cut(recipe, fold.recordings), recipe.seed)
             if (fold, cutting, stages) not in self._staged:
-                self._staged[fold, cutting, stages] = _staged(recipe, self._samples[fold, cutting])
+                self._staged[fold, cutting, stages] = through_fixed(
+                    recipe, fixed_part(recipe), self._samples[fold, cutting]
+                )
         parts = [self._staged[fold, cutting, stages] for fold in folds]
-        return _Staged(**vars(joined(parts)), done=parts[0].done)
+        return Staged(**vars(joined(parts)), done=parts[0].done)
 
 
 def _sample(dataset: Dataset, seed: int) -> Dataset:
@@ -89,29 +78,3 @@ def _sample(dataset: Dataset, seed: int) -> Dataset:
         for each in np.unique(head):
             keep[order[head == each][:CLASS_RECORDS]] = True
     return dataset[np.flatnonzero(keep)]
-
-
-def _staged(recipe: Recipe, dataset: Dataset) -> _Staged:
-    fixed = Frontend(recipe.acquisition.design(recipe.sensor), tuple(_fixed_stages(recipe)))
-    values, reasons = dataset.output_of(fixed, recipe)
-    return _Staged(values, dataset.references, reasons, dataset.classes, len(fixed.stages), machines=dataset.machines)
-
-
-class _AsksForData(Exception):
-    pass
-
-
-def _fixed_stages(recipe: Recipe) -> Iterator[Stage]:
-    """The stages before the first one that looks at training records."""
-
-    def examples() -> Iterator[Integers]:
-        raise _AsksForData
-        yield
-
-    for settings, signal in zip(recipe.stages, recipe.signals.values(), strict=False):
-        if type(settings).learn is not StageSettings.learn:
-            return
-        try:
-            yield settings.design(signal, examples())
-        except _AsksForData:
-            return

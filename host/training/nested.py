@@ -10,7 +10,7 @@ import tomlkit
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.data.dataset import dataset_of
-from drivewatch.host.data.folds import Fold, Nesting, Round, training_records
+from drivewatch.host.data.folds import Fold, Nesting, Round
 from drivewatch.host.evaluation.detection import detection_in, tested
 from drivewatch.host.evaluation.metrics import evaluate_monitor, score
 from drivewatch.host.evaluation.pooling import pooled
@@ -23,6 +23,7 @@ from drivewatch.host.training.classifier import learn, parameters_of
 from drivewatch.host.training.features import extract, require_enough
 from drivewatch.host.training.fit import create_network
 from drivewatch.host.training.learned import Learned, Material, Trained, prepare
+from drivewatch.host.training.staged import unvaried
 from drivewatch.host.training.trials import Candidate, Ranking, Trials, networks_of
 
 HEADING = "# The candidate that drivewatch train chose. metrics.json lists the others.\n"
@@ -69,7 +70,8 @@ def choose_and_train(recipe: Recipe, nesting: Nesting, checkpoints: Checkpoints)
     for recording in nesting.shipped.training:
         excerpts.offer(recording)
     metrics |= total | _without_validation(learned.report)
-    return Trained(learned.monitor, learned.tflite, metrics, material.dataset, excerpts)
+    dataset = trials.records.cut(learned.monitor.recipe, nesting.shipped.training)
+    return Trained(learned.monitor, learned.tflite, metrics, dataset, excerpts)
 
 
 def _without_validation(report: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,9 +89,10 @@ def _winner(trials: Trials, data: Round, checkpoints: Checkpoints) -> _Winner:
     for candidate in (each for each in ranking.candidates if each.front_end not in problems):
         recipe, own = trials.recipe(candidate), checkpoints.within(str(len(problems)))
         try:
-            training = training_records(recipe, data.training)
+            training = trials.records.staged(recipe, data.training)
             require_enough(recipe, {"train": training})
-            material = prepare(recipe, {"train": training, "validation": dataset_of(recipe, data.training)}, own)
+            plain = trials.records.staged(unvaried(recipe, overlap=1), data.training)
+            material = prepare(recipe, {"train": training, "validation": plain}, own)
             material = replace(material, rehearsals=trials.rehearsals(candidate.front_end, data.folds))
         except InputError as error:
             problems[candidate.front_end] = error

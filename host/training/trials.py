@@ -25,9 +25,12 @@ from drivewatch.host.training.features import Features
 from drivewatch.host.training.fit import create_network, fit, predict, winners
 from drivewatch.host.training.fold_features import FoldFeatures, Folds
 from drivewatch.host.training.objective import accuracy_of, is_lopsided
+from drivewatch.host.training.staged import Records
 
 LDA, NEIGHBOURS = "lda", "nearest neighbours"
 """The two quick classifiers that make the shortlist. Only the first can go to the target."""
+HOPELESS = 0.25
+"""Once a candidate is good enough, no network is tried on a front end whose quick classifiers are this far behind."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class Trials:
         assert recipe.choice
         self.choice, self.front_ends, self.networks = recipe.choice, recipe.front_ends, networks_of(recipe)
         self.problems: dict[str, InputError | CheckError] = {}
-        self._checkpoints, self._features = checkpoints, FoldFeatures(self.front_ends)
+        self.records, self._enough = Records(), 1 - recipe.choice.within
+        self._checkpoints, self._features = checkpoints, FoldFeatures(self.front_ends, self.records)
         self._numbers: dict[Fold, int] = {}
         self._network = cache(self._trained)
 
@@ -59,22 +63,21 @@ class Trials:
 
     def rank(self, folds: Sequence[Fold]) -> Ranking:
         """It stops at a candidate that is so good that no other could beat it by the margin."""
-        enough, screened, tried = 1 - self.choice.within, dict[str, float](), dict[Candidate, float]()
-        for name in self.front_ends if len(self.front_ends) > self.choice.shortlist else ():
-            linear = self._accuracy(Candidate(name, LDA), folds)
-            screened[name] = max(linear, self._accuracy(Candidate(name, NEIGHBOURS), folds))
-            if linear >= enough:
-                break
+        screened, best = self._screened(folds)
         promising = self._best_first(screened) or list(self.front_ends)
         shortlist = {self.choice.name, *promising[: self.choice.shortlist]}
+        if best >= self._enough:
+            shortlist = {name for name in shortlist if screened.get(name, 1) > best - HOPELESS}
+        tried, listed = dict[Candidate, float](), []
         for candidate in (Candidate(*each) for each in product(self.front_ends, self.networks) if each[0] in shortlist):
-            tried[candidate] = self._accuracy(candidate, folds)
-            if tried[candidate] >= enough:
+            tried[candidate], finished = self._trial(candidate, folds, min(best, self._enough) - self.choice.within)
+            listed.append(vars(candidate) | {"accuracy": tried[candidate], "given_up": not finished})
+            if tried[candidate] >= self._enough:
                 break
+            best = max(best, tried[candidate])
         if not any(tried.values()) and self.problems:
             raise next(iter(self.problems.values()))
         failed = {name: shareable_text(str(error)) for name, error in self.problems.items()}
-        listed = [vars(candidate) | {"accuracy": accuracy} for candidate, accuracy in tried.items()]
         return Ranking(self._best_first(tried), {"front_ends": screened, "candidates": listed, "failed": failed})
 
     def rehearsals(self, front_end: str, folds: Sequence[Fold]) -> list[tuple[Features, Features]]:
@@ -84,30 +87,51 @@ class Trials:
             for fold, rest in _left_out(folds)
         ]
 
+    def _screened(self, folds: Sequence[Fold]) -> tuple[dict[str, float], float]:
+        """Each front end's accuracy with the better quick classifier, and the best that a network has had so far.
+
+        Where one is nearly good enough, the networks are tried on it at once, as that may save rating the others.
+        """
+        screened, best = dict[str, float](), 0.0
+        for name in self.front_ends if len(self.front_ends) > self.choice.shortlist else ():
+            linear, near = (self._trial(Candidate(name, each), folds)[0] for each in (LDA, NEIGHBOURS))
+            screened[name], best = max(linear, near), max(best, linear)
+            for network in self.networks if screened[name] >= self._enough - self.choice.within else ():
+                if (accuracy := self._trial(Candidate(name, network), folds, self._enough)[0]) >= self._enough:
+                    return screened, accuracy
+        return screened, best
+
     def _best_first(self, accuracies: dict[Any, float]) -> list[Any]:
         """Those within the margin of the best keep their order, which is from the simplest on."""
         least = max(accuracies.values(), default=0) - self.choice.within - 1e-9
         return sorted(accuracies, key=lambda each: max(least - accuracies[each], 0))
 
-    def _accuracy(self, candidate: Candidate, folds: Sequence[Fold]) -> float:
-        """Over all the folds' records, each judged by a model of the other folds. It is 0 for one that fails.
+    def _trial(self, candidate: Candidate, folds: Sequence[Fold], least: float = 0) -> tuple[float, bool]:
+        """The accuracy on the folds' records, each judged by a model of the other folds, and whether all were judged.
+
+        It is 0 for a candidate that fails. One that can no longer reach `least` is given up, with its accuracy so far.
 
         Where the classes are weighted, it is the lower of the plain and the balanced accuracy, so that a candidate wins
         neither by neglecting a rare fault nor by false alarms.
         """
         numbers = [self._numbers.setdefault(fold, len(self._numbers)) for fold in folds]
 
-        def pooled() -> float:
-            rights, truths = zip(*(self._judged(candidate, *each) for each in _left_out(folds)), strict=True)
+        def pooled() -> tuple[float, bool]:
+            judged, spare = [], (1 - least + 1e-6) * self._features.count(candidate.front_end, tuple(folds))
+            for each in _left_out(folds):
+                judged.append(self._judged(candidate, *each))
+                if (spare := spare - (~judged[-1][0]).mean(axis=1).sum()) < 0:
+                    break
+            rights, truths = zip(*judged, strict=True)
             right, truth = np.concatenate(rights), np.concatenate(truths)
             lopsided = is_lopsided(self.front_ends[candidate.front_end], truth)
-            return min(float(right.mean()), accuracy_of(right, truth, lopsided))
+            return min(float(right.mean()), accuracy_of(right, truth, lopsided)), len(judged) == len(folds)
 
         try:
-            return self._checkpoints.once(digest(candidate, numbers), pooled)
+            return self._checkpoints.once(digest(candidate, numbers, least), pooled)
         except (InputError, CheckError) as error:
             self.problems.setdefault(candidate.front_end, error)
-            return 0
+            return 0, True
 
     def _judged(self, candidate: Candidate, fold: Fold, rest: Folds) -> tuple[Flags, Integers]:
         """Which of the fold's [records, heads] are right, and their classes."""

@@ -20,8 +20,9 @@ from drivewatch.host.evaluation.summary import choice_lines, summary_lines
 from drivewatch.host.frontend.acquisition import Stream
 from drivewatch.host.frontend.reasons import Reason
 from drivewatch.host.recipe import read_recipe
-from drivewatch.host.training import pipeline
+from drivewatch.host.training import pipeline, staged
 from drivewatch.host.training.checkpoints import NO_CHECKPOINTS
+from drivewatch.host.training.features import design_frontend, extract
 from drivewatch.host.training.nested import choose_and_train
 from drivewatch.host.training.pipeline import train_bundle
 from drivewatch.host.training.solved import Discriminants, Kernel, Logistic
@@ -116,6 +117,32 @@ def test_a_linear_model_wins_unless_the_task_needs_more(tmp_path):
     halves = np.repeat([1, 9], [1024, 976])
     either = laid_out(tmp_path / "either", lambda worn, load: (halves if worn else 4) * tone(60, load))
     assert ranked(either).candidates[0] == Candidate("level", "perceptron (dense = [8])")
+
+
+def test_a_candidate_that_cannot_catch_up_is_given_up(tmp_path):
+    text = RECIPE.replace('"spectrum"\nstages', '"pitch"\nstages').replace('"level"', '"spectrum"')
+    own, other = (line for line in text.splitlines() if line.startswith("stages"))
+    text = text.replace(own, "OWN").replace(other, own).replace("OWN", other)
+    ranking = ranked(laid_out(tmp_path, lambda worn, load: tone((60, 310)[worn ^ (load == 3)], load), text))
+    given_up = [each for each in ranking.report["candidates"] if each["given_up"]]
+    assert given_up and all(each["front_end"] == "pitch" for each in given_up)
+    assert ranking.candidates[0].front_end == "spectrum"
+
+
+@pytest.mark.parametrize("baseline", ["", 'baseline.stage = "decimate"', 'baseline.stage = "decimate_2"'])
+def test_shared_records_give_the_features_of_the_whole_front_end(tmp_path, baseline):
+    halved = '{ kind = "decimate", factor = 2 }, ' * 2
+    text = RECIPE.replace('{ kind = "rms" }', halved + '{ kind = "rms" }').replace("length = 64", "length = 256")
+    text = text[: text.index("[[choice")].replace("[choice]", f"{baseline}\n[choice]")
+    text = text.replace('group_by = "load"', 'group_by = "load", overlap = 2, vary.gain = 0.2')
+    recipe = read_recipe(laid_out(tmp_path, lambda worn, load: (1 + worn) * tone(20, load), text))
+    records, nesting = staged.Records(), load_folds(recipe)
+    with mock.patch.object(staged, "dataset_of", wraps=staged.dataset_of) as cut:
+        *_, shared = (records.staged(recipe, each.training) for each in nesting.scored)
+    assert cut.call_count == 8
+    whole = staged.Records().cut(recipe, nesting.scored[-1].training)
+    found, expected = (extract(recipe, design_frontend(recipe, each), each) for each in (shared, whole))
+    np.testing.assert_equal(vars(found), vars(expected))
 
 
 def test_a_front_end_that_refuses_the_data_is_passed_over(tmp_path):
