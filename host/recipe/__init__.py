@@ -225,6 +225,8 @@ class Recipe(Settings):
                 and getattr(self, table) != Recipe.model_fields[table].default
             ):
                 raise ValueError(f'decision.kind = "{self.decision.kind}" has no use for [{table}]; leave that out')
+        if self.training.tight:
+            self.training.tight.check(self.network_input)
         channels = self.network_input.shape[-1]
         if any(len(pattern) != channels or not any(pattern) for pattern in self.adversarial.disturbances):
             raise ValueError(f"each of adversarial.disturbances needs {channels} values, not all zero")

@@ -11,7 +11,9 @@ from pydantic import (
 )
 from pydantic import model_validator as validator
 
+from drivewatch.host.frontend.signal import Signal
 from drivewatch.host.settings import Settings
+from drivewatch.host.settings.messages import nearest
 from drivewatch.host.settings.plugin import Plugin
 
 
@@ -50,6 +52,27 @@ class Teacher(Plugin):
     """The teacher's share of the student's loss. The labels have the rest."""
 
 
+class Tight(Settings):
+    """One ellipsoid for each class, with the shape of that class's own records."""
+
+    sigmas: PositiveFloat = 3
+    """A familiar record lies within this many of its class's standard deviations."""
+    share: NonNegativeFloat = 0.1
+    """A fault's signature varies in proportion to its size, so each ellipsoid is widened by this share of its distance
+    from the first class."""
+    within_percent: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """Features that vary alike in all classes, such as a level that follows the supply. Each has its own limit: how
+    far it may lie from its class's mean, in percent of that mean."""
+
+    def check(self, features: Signal) -> None:
+        names = [quantity.name for quantity in features.quantities]
+        if features.shape != (1, 1, len(names)):
+            raise ValueError("training.tight needs one line of named features")
+        for name in self.within_percent:
+            if name not in names:
+                raise ValueError(f"training.tight.within_percent: there is no feature {name!r}; {nearest(name, names)}")
+
+
 class Training(Descent):
     seed: Annotated[NonNegativeInt, Field(lt=1 << 32)] | None = None
     """A separate seed for the initial weights and the batches, to repeat a training on the same split."""
@@ -57,9 +80,9 @@ class Training(Descent):
     """Classes are weighted equally if the most common has more than this many times the records of the rarest."""
     max_int8_loss: Annotated[float, Field(ge=0, le=1)] = 0.005
     """Quantization-aware training starts if int8 loses more validation accuracy than this. 1 turns it off."""
-    tight_clusters: bool = False
-    """Fit the check for unfamiliar input close around each class. Use it where other causes give features that lie
-    between the classes. It refuses more sound records too."""
+    tight: Tight | None = None
+    """Fit the check for unfamiliar input close around each class, in place of `decision.tolerance`. Use it on one line
+    of named features, where other causes give readings between the classes."""
     teacher: Teacher | None = None
     """A larger network to distil from. It need not be one that the compiler accepts."""
 

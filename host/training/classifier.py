@@ -8,6 +8,7 @@ from torch import nn
 from drivewatch.codegen.importers.tflite import read_tflite
 from drivewatch.host.data.dataset import Dataset
 from drivewatch.host.decisions.argmax import ArgmaxSettings
+from drivewatch.host.decisions.familiar import Familiar
 from drivewatch.host.evaluation.metrics import score
 from drivewatch.host.frontend.reasons import Reason, refuse
 from drivewatch.host.frontend.signal import Reasons
@@ -22,6 +23,7 @@ from drivewatch.host.training.learned import Learned, Material
 from drivewatch.host.training.objective import is_lopsided
 from drivewatch.host.training.quantization import quantize
 from drivewatch.host.training.teacher import Lesson, teach
+from drivewatch.host.training.tight import fit_tight
 
 
 def learn(recipe: Recipe, network: nn.Module, material: Material, checkpoints: Checkpoints) -> Learned:
@@ -66,7 +68,10 @@ def classifier(recipe: Recipe, material: Material, tflite: bytes) -> Monitor:
     graph = read_tflite(tflite)
     groups = [names.index(recipe.group_of(name)[0]) for names in recipe.heads.values() for name in names]
     decision = recipe.decision.design(recipe.classes, graph.outputs[0].scale, groups if recipe.ambiguous else ())
-    familiar = fit_familiar(recipe, material.training, material.validation, material.rehearsals)
+    if recipe.training.tight:
+        familiar: Familiar | None = fit_tight(recipe, material.frontend, material.training)
+    else:
+        familiar = fit_familiar(recipe, material.training, material.validation, material.rehearsals)
     return Monitor(recipe, material.frontend, graph, decision, familiar)
 
 

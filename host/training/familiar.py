@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, count, takewhile
 
 import numpy as np
@@ -18,22 +18,14 @@ from drivewatch.host.training.features import Features
 SIGMA = 16
 """A feature's standard deviation within a class, in a point's units. It is taken to be one int8 step at least."""
 DIRECTIONS = 3
+STRETCH = 3
+"""Along its directions a cluster reaches this many times further than its records do, to the next operating point."""
 RECORDS_A_CLUSTER = 16
+PERCENTILE = 99
+CLASS_GAP = 1 / 3
+"""A record is familiar up to this share of the way to another class, however alike its own class's records were."""
 WORTH = 1.04
 """Twice the clusters take twice the flash and time, so they must be this much tighter."""
-
-
-@dataclass(frozen=True)
-class _Slack:
-    percentile: float
-    """The reach is based on this percentile of the held-out records' distances."""
-    stretch: float
-    """Along its directions a cluster reaches this many times further than its records, to the next operating point."""
-    class_gap: float
-    """A record is familiar up to this share of the way to another class, however alike its own class's records were."""
-
-
-USUAL, TIGHT = _Slack(99, 3, 1 / 3), _Slack(90, 1.5, 0.15)
 
 
 def fit_familiar(
@@ -47,13 +39,12 @@ def fit_familiar(
     if not isinstance(rule, ArgmaxSettings) or not rule.refuse_unfamiliar or "estimate" in recipe.signals:
         return None
     summary, most = Summary(recipe.network_input.shape), rule.max_clusters
-    slack = TIGHT if recipe.training.tight_clusters else USUAL
 
     def enclosing(size: int) -> Familiar:
-        own = _Ellipsoids(summary, training, size, most, recipe.seed, slack)
-        trials = [_Ellipsoids(summary, rest, size, most, recipe.seed, slack).reaches(fold) for rest, fold in rehearsals]
+        own = _Ellipsoids(summary, training, size, most, recipe.seed)
+        trials = [_Ellipsoids(summary, rest, size, most, recipe.seed).reaches(fold) for rest, fold in rehearsals]
         unseen = np.concatenate(trials) if trials else own.reaches(validation)
-        reach = max(float(np.percentile(each, slack.percentile)) for each in (own.reaches(training), unseen))
+        reach = max(float(np.percentile(each, PERCENTILE)) for each in (own.reaches(training), unseen))
         return own.widened(rule.tolerance**2 * max(reach, 1))
 
     classes = _labels(training, most).max() + 1
@@ -75,7 +66,7 @@ def _labels(training: Features, most: int) -> Integers:
 class _Ellipsoids:
     """The shapes of up to `size` clusters a class, before it is known how far they must reach."""
 
-    def __init__(self, summary: Summary, training: Features, size: int, most: int, seed: int, slack: _Slack) -> None:
+    def __init__(self, summary: Summary, training: Features, size: int, most: int, seed: int) -> None:
         known, labels = summary.of(training.images)[_familiar(training)], _labels(training, most)
         classes = [known[labels == label] for label in range(labels.max() + 1)]
         spread = np.sqrt(np.mean([each.var(axis=0) for each in classes], axis=0) + summary.terms.astype(float) ** 2)
@@ -86,9 +77,8 @@ class _Ellipsoids:
         axes, along, across = map(np.array, zip(*map(_principal_axes, clusters), strict=True))
         # A cluster of few or nearly equal records says little of its own width.
         self._widths = widths = across + np.median(across) / 4 + len(weights) / 4
-        lengths = np.sqrt(1 - widths[:, None] / (widths[:, None] + slack.stretch**2 * along))
+        lengths = np.sqrt(1 - widths[:, None] / (widths[:, None] + STRETCH**2 * along))
         directions = np.rint(axes * lengths[..., None] * (1 << DIRECTION_SHIFT)).astype(np.int16)
-        self._class_gap = slack.class_gap
         self._familiar = Familiar(weights, centres, directions, np.zeros(len(centres), np.int64))
         self._summary, self._labels = summary, np.repeat(range(len(classes)), list(map(len, by_class)))
 
@@ -100,7 +90,7 @@ class _Ellipsoids:
     def widened(self, reach: float) -> Familiar:
         between = self._familiar.distances(self._familiar.centres.astype(np.int64))
         to_others = np.ma.array(between, mask=np.equal.outer(self._labels, self._labels))
-        limits = np.maximum(reach * self._widths, self._class_gap**2 * to_others.min(axis=0).filled(0))
+        limits = np.maximum(reach * self._widths, CLASS_GAP**2 * to_others.min(axis=0).filled(0))
         return replace(self._familiar, limits=np.ceil(limits).astype(np.int64))
 
 

@@ -49,11 +49,10 @@ def trials(recipe: Recipe, data: Path | None) -> Iterator[Trial]:
     yield Trial("Unaltered, as in training", cases)
     yield Trial("Phases rotated", [*rotated(cases, 1), *rotated(cases, 2)])
     yield Trial("Two phases swapped", altered(cases, lambda amperes: amperes[:, [0, 2, 1]]))
-    for percent in 1.5, 3, 4.5, 6, 8, 12:
+    for percent in 1.5, 3, 4.5, 6, 7, 8, 9, 12:
         changes = (partial(unbalanced, percent / 100 * angle) for angle in ANGLES)
         changed: Iterator[Case] = (one for each in changes for one in altered(healthy, each))
-        # A short of 10 % adds 7 to 9 % of negative sequence itself.
-        yield Trial(f"Healthy, with {percent} % of unbalance", changed, stated_limit=percent == 8)
+        yield Trial(f"Healthy, with {percent} % of unbalance", changed)
     for gain in 0.5, 0.9, 0.97, 1.03, 1.1, 1.25:
         yield Trial(f"Currents times {gain}", altered(cases, partial(np.multiply, gain)))
     for error in 1, 5:

@@ -135,12 +135,12 @@ def test_pooling_adds_up_faint_leads_and_forgets_them_after_a_refusal():
 def test_the_im_score_is_the_nested_one(itsc, capsys):
     scores = command(capsys, "evaluate", "winding-im", "--data", itsc)
     assert scores["records"] == 325
-    assert scores["accuracy"] >= 0.87
+    assert scores["accuracy"] >= 0.89
 
 
 def test_im_gives_few_wrong_classes_for_rotated_phases_unbalance_and_hum(shared):
     monitor = read_bundle(find_bundle("winding-im")).monitor
-    names = {"Phases rotated", "Healthy, with 6 % of unbalance", "Stopped, with hum"}
+    names = {"Phases rotated", "Healthy, with 8 % of unbalance", "Stopped, with hum"}
     found = [tally(monitor, each.cases) for each in trials(monitor.recipe, shared / "data") if each.name in names]
     assert len(found) == 3 and all(each.wrong <= MAX_WRONG * each.records for each in found)
 
