@@ -18,7 +18,8 @@ from drivewatch.host.captures.units import conversion
 from drivewatch.host.data.dataset import Dataset
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.fundamental import MIN_CYCLES
-from drivewatch.host.frontend.normal import MAX_WORDS, physical_values
+from drivewatch.host.frontend.normal import MAX_WORDS
+from drivewatch.host.frontend.readings import physical_values
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.training.features import require_accepted
 

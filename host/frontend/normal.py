@@ -4,34 +4,32 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.host.frontend.acquisition import Acquisition, Record, Vector
+from drivewatch.host.frontend.acquisition import Acquisition, Vector
 from drivewatch.host.frontend.c_plan import Plan
-from drivewatch.host.frontend.commissioning import Learner, Lesson, Start
+from drivewatch.host.frontend.commissioning import Lesson, Start
 from drivewatch.host.frontend.fixed import Longs, quotient
-from drivewatch.host.frontend.log2 import Log2
-from drivewatch.host.frontend.points import AT_LIMIT, COORDINATE_BITS, COVER, LIMIT, REACH, Expected, Points
-from drivewatch.host.frontend.reasons import Reason, commonest
-from drivewatch.host.frontend.signal import Flags, Integers, Quantity, Reasons, Signal
-from drivewatch.host.frontend.stage import BATCH_VALUES, Checking, Stage, StageSettings
+from drivewatch.host.frontend.normal_learner import NormalLearner
+from drivewatch.host.frontend.points import AT_LIMIT, LIMIT, REACH, Expected, Points
+from drivewatch.host.frontend.readings import FRACTION_BITS, logarithm, reading_of, step_of
+from drivewatch.host.frontend.reasons import Reason
+from drivewatch.host.frontend.signal import Flags, Integers, Reasons, Signal
+from drivewatch.host.frontend.stage import Checking, Stage, StageSettings
 from drivewatch.host.settings import Settings
 from drivewatch.host.settings.messages import nearest
 
 NOT_LEARNED = Reason.declare(21, "NOT_LEARNED", "the unit has not learned its normal at or around this operating point")
-LEARNING = Reason.LEARNING
 FAULTY_UNIT = Reason.declare(23, "FAULTY_UNIT", "the unit looks faulty already, so it must not be learned as normal")
 
 GROSS_DEVIATION = 1 << 20
 NEARBY = 3 * REACH
 """A fault can move the operating point too, so a jump is looked for this far from a point."""
-FRACTION_BITS, OCTAVE = 4, 1 << 16
-"""A reading is the feature with this many more bits or, for one that is compared by ratio, its logarithm."""
 MAX_VALUE = LIMIT >> FRACTION_BITS
 MAX_COORDINATE = 1 << 25
 SIGMA_BITS, SIGMA_PER_SPREAD = 4, (np.pi / 2) ** 0.5
@@ -149,20 +147,20 @@ class Normal(Checking):
         earlier, count = start or (np.zeros(self.shape, int), 0)
         table, frozen = earlier.astype(np.int64), earlier[:, 0] >= self.min_records
         if not len(lines):
-            return Lesson([], earlier if frozen.any() else None, count, LEARNING)
+            return Lesson([], earlier if frozen.any() else None, count, Reason.LEARNING)
         coordinates, features, refusals, sound = self.read(lines)
         expected = self.expect(earlier, coordinates, features)
         if self.sigmas:
             sound &= self.mismatch(features, expected) <= AT_LIMIT
         for at in np.flatnonzero((refusals == 0) & sound & (expected.distances > REACH**2)):
             self.points.learn(table, frozen, coordinates[at], features[at], self.mismatch)
-        reasons = np.select([refusals != 0, ~sound], [refusals, FAULTY_UNIT], LEARNING).tolist()
-        faulty = SUSPECT_SHARE * reasons.count(FAULTY_UNIT) > reasons.count(LEARNING)
+        reasons = np.select([refusals != 0, ~sound], [refusals, FAULTY_UNIT], Reason.LEARNING).tolist()
+        faulty = SUSPECT_SHARE * reasons.count(FAULTY_UNIT) > reasons.count(Reason.LEARNING)
         reference = table.astype(np.int32) if table[:, 0].max() >= self.min_records and not faulty else None
-        problem = FAULTY_UNIT if faulty else LEARNING
-        return Lesson(list(map(Reason, reasons)), reference, count + reasons.count(LEARNING), problem)
+        problem = FAULTY_UNIT if faulty else Reason.LEARNING
+        return Lesson(list(map(Reason, reasons)), reference, count + reasons.count(Reason.LEARNING), problem)
 
-    def learner(self, acquisition: Acquisition, earlier: Sequence[Stage], signal: Signal) -> "NormalLearner":
+    def learner(self, acquisition: Acquisition, earlier: Sequence[Stage], signal: Signal) -> NormalLearner:
         learned = zip(self.sources[: self.axes + len(self.least)], self.by_ratio, strict=False)
         quantities = [replace(signal.quantities[source], by_ratio=bool(by_ratio)) for source, by_ratio in learned]
         meaning = [(each.name, f"{each.step:.6g}", f"{each.offset:.6g}") for each in quantities]
@@ -200,98 +198,6 @@ class Normal(Checking):
         compared = 1 + (min(2 * self.states + 4, self.rows) if self.states > 1 else 0)
         plan.phase("compare", statements, 1, checksum_cycles + 500 * (self.rows + features * compared), may_refuse=True)
         plan.deal_lines(self.kind, output)
-
-
-def logarithm(values: Integers) -> Longs:
-    """log2(1 + value) in steps of 1 / OCTAVE, within 1 %. A parabola corrects the straight lines of the stage log2."""
-    coarse = Log2().apply(values.clip(0, (1 << 31) - 1), None)[0].astype(np.int64)
-    return (coarse << 8) + ((coarse & 255) * (256 - (coarse & 255)) * 89 >> 8)
-
-
-@dataclass(frozen=True)
-class NormalLearner(Learner):
-    extends: ClassVar[bool] = True
-    stage: Normal
-    earlier: tuple[Stage, ...]
-    quantities: tuple[Quantity, ...]
-    """Of each axis and then each feature."""
-
-    def lines(self, records: Sequence[Record]) -> tuple[Integers, Reasons]:
-        """The stage's input for the records that reach it, and the reason for each record."""
-        reasons, lines = np.array([record.reason for record in records], np.uint8), []
-        sound, size = np.flatnonzero(reasons == 0), max(BATCH_VALUES // self.acquisition.record_samples, 1)
-        for batch in np.split(sound, range(size, len(sound), size)) if len(sound) else ():
-            values = np.array([records[at].values for at in batch])
-            for stage in self.earlier:
-                given, refusals = stage.run(values, None)
-                values, reasons[batch] = given[stage.kind], np.where(reasons[batch], reasons[batch], refusals)
-            lines.append(values[reasons[batch] == 0])
-        return np.concatenate(lines) if lines else np.empty((0, 1), int), reasons
-
-    def follow(self, records: Sequence[Record], periods: int | None = None, start: Start | None = None) -> Lesson:
-        lines, reasons = self.lines(records)
-        lesson = self.stage.learn(lines, start)
-        reasons[reasons == 0] = lesson.reasons
-        refusals = reasons[reasons != LEARNING]
-        problem = commonest(refusals) if lesson.problem is LEARNING and 2 * len(refusals) > len(reasons) else None
-        return replace(lesson, reasons=list(map(Reason, reasons.tolist())), problem=problem or lesson.problem)
-
-    @property
-    def least_records(self) -> int:
-        return self.stage.min_records
-
-    @property
-    def axis_scales(self) -> list[tuple[float, float]]:
-        """For each axis, the origin and the slope that turn a coordinate into its unit. See normal.j2."""
-        return [
-            (axis.step, 1 / gain) if axis.by_ratio else (axis.offset, axis.step * 2 ** (16 - FRACTION_BITS) / gain)
-            for axis, gain in zip(self.quantities, self.stage.gains.tolist(), strict=False)
-        ]
-
-    def coverage(self, reference: Integers) -> list[dict[str, Any]]:
-        stage, points = self.stage, []
-        counts, coordinates, *_ = stage.points.columns(reference)
-        limits = stage.limits(stage.points.alone(reference))
-        axes, features = self.quantities[: stage.axes], self.quantities[stage.axes :]
-        for row in np.flatnonzero(counts >= stage.min_records):
-            around = (coordinates[row] + np.array([[0], [-COVER], [COVER]]) * 2**COORDINATE_BITS / REACH) * 2**16
-            places = {
-                axis.name: dict(zip(("at", "from", "to"), physical(axis, readings).tolist(), strict=True))
-                | {"unit": axis.unit}
-                for axis, readings in zip(axes, (around / stage.gains).T, strict=True)
-            }
-            least = {
-                each.name: {"change": change_of(each, limit), "unit": "%" if each.by_ratio else each.unit}
-                for each, limit in zip(features, limits[row].tolist(), strict=True)
-            }
-            points.append({"records": int(counts[row]), "operating_point": places, "least_change": least})
-        return sorted(points, key=lambda point: [axis["at"] for axis in point["operating_point"].values()])
-
-
-def reading_of(quantity: Quantity, value: float) -> float:
-    """A value in the quantity's unit, as a reading."""
-    steps = (value - quantity.offset) / quantity.step
-    return OCTAVE * np.log2(1 + max(steps, 0)) if quantity.by_ratio else steps * 2**FRACTION_BITS
-
-
-def physical(quantity: Quantity, readings: NDArray) -> NDArray[np.float64]:
-    steps = np.exp2(readings / OCTAVE) - 1 if quantity.by_ratio else readings / 2**FRACTION_BITS
-    return np.asarray(steps * quantity.step + quantity.offset)
-
-
-def physical_values(quantities: Sequence[Quantity], lines: Integers) -> dict[str, NDArray[np.float64]]:
-    """Each feature of these lines, by name and in its unit."""
-    columns = zip(quantities, lines.reshape(len(lines), -1).T, strict=True)
-    return {each.name: values * each.step + each.offset for each, values in columns}
-
-
-def step_of(quantity: Quantity, change: float) -> float:
-    """A change in the quantity's unit, or in percent of one that is compared by ratio, as a change of its reading."""
-    return OCTAVE * np.log2(1 + change / 100) if quantity.by_ratio else change / quantity.step * 2**FRACTION_BITS
-
-
-def change_of(quantity: Quantity, step: float) -> float:
-    return 100 * (2 ** min(step / OCTAVE, 64) - 1) if quantity.by_ratio else step * quantity.step / 2**FRACTION_BITS
 
 
 class Watch(Settings):

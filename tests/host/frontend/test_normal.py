@@ -3,8 +3,8 @@ import pytest
 from pydantic import ValidationError
 
 from drivewatch.codegen.errors import InputError
-from drivewatch.host.frontend.normal import OCTAVE, logarithm
 from drivewatch.host.frontend.points import Points
+from drivewatch.host.frontend.readings import OCTAVE, logarithm
 from drivewatch.host.frontend.reasons import Reason
 from tests.host.frontend.units import LENGTH, monitor_of, stream_of
 
