@@ -37,7 +37,8 @@ def _group(
 
 
 for _module in pkgutil.iter_modules(commands.__path__):
-    app.command()(getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), _module.name))
+    _command = getattr(importlib.import_module(f"{commands.__name__}.{_module.name}"), _module.name)
+    app.command(short_help=_command.__doc__.splitlines()[0])(_command)  # By default the list cuts it short.
 
 
 def main(app: typer.Typer = app) -> None:

@@ -31,6 +31,7 @@ LABEL = re.compile(
     r"(?:.*[ _-])?(?:label|class|fault|state|status|condition|severity|health|diagnosis|mode)(?:[ _-].*)?", re.I
 )
 REMARK = re.compile(r"notes?|comments?|remarks?|description|date|time|timestamp|operator|id|reference|split")
+IDENTITY = re.compile(r".*[ _-](?:id|serial)")
 GROUPS = "group machine motor unit rig device drive serial specimen run session repetition trial day load speed rpm"
 """Words for a group of recordings. Groups of an earlier kind differ more, and so make a harder test."""
 COLUMN_NUMBER = re.compile(r"\d+(?=[-_:) ])")
@@ -142,8 +143,7 @@ def _from_manifest(path: Path, data: Data, names: Sequence[str], group: str) -> 
         if name.lower() not in columns:
             raise InputError(f"{path} has no column {name!r}; {nearest(name, columns)}")
     heads = [name.lower() for name in names] or _label_columns({n: c for n, c in columns.items() if n != group.lower()})
-    varied = (name for name, cells in columns.items() if name not in heads and len(set(cells)) > 1)
-    group = group.lower() or min(filter(_group_rank, varied), key=_group_rank, default="")
+    group = group.lower() or _group_column(columns, heads)
     entries = []
     for number, row in rows.items():
         try:
@@ -177,7 +177,7 @@ def _label_columns(columns: dict[str, list[str]]) -> list[str]:
         name: set(cells)
         for name, cells in columns.items()
         if name in named or not (REMARK.fullmatch(name) or states_rate(name) or _group_rank(name))
-        if name in named or all(cells) or not named
+        if name in named or (all(cells) and not IDENTITY.fullmatch(name)) or not named
     }
     varied = {name: values for name, values in possible.items() if 1 < len(values) <= MAX_CLASSES}
     repeating = [name for name, values in varied.items() if len(values) < len(columns[name])]
@@ -188,10 +188,31 @@ def _label_columns(columns: dict[str, list[str]]) -> list[str]:
     return [name for name in varied if name in named or name in words] or repeating or [*varied, *named][:1]
 
 
+def _group_column(columns: dict[str, list[str]], heads: Sequence[str]) -> str:
+    """The column that makes the hardest test, or none. One that only repeats the labels makes no test."""
+    labels = list(zip(*(columns[head] for head in heads), strict=True)) or [()] * len(next(iter(columns.values()), ()))
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        """A speed or load that is measured differs in nearly every file, so a set value goes before it."""
+        cells, own = columns[name], _group_rank(name)
+        order = own or _group_rank(_words(name)[-1])
+        measured = order >= _group_rank("load") and 2 * len(set(cells)) > len(cells)
+        return measured, not own, order
+
+    def divides(name: str) -> bool:
+        return len(set(zip(labels, columns[name], strict=True))) > len(set(labels))
+
+    named = (name for name in columns if _group_rank(name) or any(map(_group_rank, _words(name)[-1:])))
+    return min((name for name in named if name not in heads and divides(name)), key=rank, default="")
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]+", name.lower())
+
+
 def _group_rank(name: str) -> int:
     """The place of the name's first word in GROUPS, from 1; 0 if it does not mean a group."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((rank for rank, word in enumerate(GROUPS.split(), 1) if word in words[:1]), 0)
+    return next((rank for rank, word in enumerate(GROUPS.split(), 1) if word in _words(name)[:1]), 0)
 
 
 def _without_strays(folder: Path, data: Data, entries: list[Entry]) -> tuple[list[Entry], dict[str, Any]]:

@@ -61,6 +61,8 @@ def _lines(report: dict[str, Any], folder: Path) -> Iterator[str]:
         yield f"  Labels: {report['labels']}."
         for head, classes in report["seconds"].items():
             yield f"  {head}: " + ", ".join(f"{name} ({seconds:.5g} s)" for name, seconds in classes.items())
+        if len(report["seconds"]) > 1:
+            yield "  The monitor will answer each of these. To keep fewer, name them in --labels."
         if report["fundamental_hz"]:
             phases = "".join(f"; {', '.join(names)} are phases" for names in report["phases"])
             yield f"  A fundamental of {_range(report['fundamental_hz'], 3)} Hz{phases}."

@@ -51,11 +51,10 @@ class FoldFeatures:
                 raise InputError(f"the front end refuses every record of {names[lost]}, mostly because {why}")
         return features
 
-    def _held_out(self, name: str, folds: Folds, fold: Fold) -> Features:
-        """Its records overlap, which steadies the score, but they are never varied."""
-        return extract(
-            recipe := self._recipes[name], self._frontend(name, folds), self._records(unvaried(recipe), [fold])
-        )
+    def _held_out(self, name: str, folds: Folds, fold: Fold, varied: bool) -> Features:
+        """Its records overlap, which steadies the score."""
+        recipe = self._recipes[name] if varied else unvaried(self._recipes[name])
+        return extract(recipe, self._frontend(name, folds), self._records(recipe, [fold]))
 
     def _records(self, recipe: Recipe, folds: Sequence[Fold]) -> Staged:
         data = recipe.data

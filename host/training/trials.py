@@ -6,7 +6,7 @@ from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
@@ -31,12 +31,20 @@ LDA, NEIGHBOURS = "lda", "nearest neighbours"
 """The two quick classifiers that make the shortlist. Only the first can go to the target."""
 HOPELESS = 0.25
 """Once a candidate is good enough, no network is tried on a front end whose quick classifiers are this far behind."""
+STURDY = 0.03
+"""A larger network displaces an equal one only if it is this much more accurate on varied records."""
 
 
 @dataclass(frozen=True)
 class Candidate:
     front_end: str
     network: str
+
+
+class Trial(NamedTuple):
+    accuracy: float
+    given_up: bool = False
+    """The accuracy is then that of the folds so far."""
 
 
 @dataclass(frozen=True)
@@ -64,26 +72,29 @@ class Trials:
     def rank(self, folds: Sequence[Fold]) -> Ranking:
         """It stops at a candidate that is so good that no other could beat it by the margin."""
         screened, best = self._screened(folds)
-        promising = self._best_first(screened) or list(self.front_ends)
+        promising = _best_first(screened, self.choice.within) or list(self.front_ends)
         shortlist = {self.choice.name, *promising[: self.choice.shortlist]}
         if best >= self._enough:
             shortlist = {name for name in shortlist if screened.get(name, 1) > best - HOPELESS}
-        tried, listed = dict[Candidate, float](), []
+        tried: dict[Candidate, Trial] = {}
         for candidate in (Candidate(*each) for each in product(self.front_ends, self.networks) if each[0] in shortlist):
-            tried[candidate], finished = self._trial(candidate, folds, min(best, self._enough) - self.choice.within)
-            listed.append(vars(candidate) | {"accuracy": tried[candidate], "given_up": not finished})
-            if tried[candidate] >= self._enough:
+            tried[candidate] = self._trial(candidate, folds, min(best, self._enough) - self.choice.within)
+            if tried[candidate].accuracy >= self._enough:
                 break
-            best = max(best, tried[candidate])
-        if not any(tried.values()) and self.problems:
+            best = max(best, tried[candidate].accuracy)
+        if not any(each.accuracy for each in tried.values()) and self.problems:
             raise next(iter(self.problems.values()))
+        ranked = _best_first({candidate: trial.accuracy for candidate, trial in tried.items()}, self.choice.within)
+        varied = self._under_variation(ranked[0], folds, tried)
         failed = {name: shareable_text(str(error)) for name, error in self.problems.items()}
-        return Ranking(self._best_first(tried), {"front_ends": screened, "candidates": listed, "failed": failed})
+        listed = [vars(each) | trial._asdict() | {"varied": varied.get(each)} for each, trial in tried.items()]
+        ranked = list(dict.fromkeys([*_best_first(varied, STURDY)[:1], *ranked]))
+        return Ranking(ranked, {"front_ends": screened, "candidates": listed, "failed": failed})
 
     def rehearsals(self, front_end: str, folds: Sequence[Fold]) -> list[tuple[Features, Features]]:
         """For each fold, the features of the others and its own, from a front end that was fitted to the others."""
         return [
-            (self._features.training(front_end, rest), self._features.held_out(front_end, rest, fold))
+            (self._features.training(front_end, rest), self._features.held_out(front_end, rest, fold, False))
             for fold, rest in _left_out(folds)
         ]
 
@@ -94,22 +105,35 @@ class Trials:
         """
         screened, best = dict[str, float](), 0.0
         for name in self.front_ends if len(self.front_ends) > self.choice.shortlist else ():
-            linear, near = (self._trial(Candidate(name, each), folds)[0] for each in (LDA, NEIGHBOURS))
+            linear, near = (self._trial(Candidate(name, each), folds).accuracy for each in (LDA, NEIGHBOURS))
             screened[name], best = max(linear, near), max(best, linear)
             for network in self.networks if screened[name] >= self._enough - self.choice.within else ():
-                if (accuracy := self._trial(Candidate(name, network), folds, self._enough)[0]) >= self._enough:
+                if (accuracy := self._trial(Candidate(name, network), folds, self._enough).accuracy) >= self._enough:
                     return screened, accuracy
         return screened, best
 
-    def _best_first(self, accuracies: dict[Any, float]) -> list[Any]:
-        """Those within the margin of the best keep their order, which is from the simplest on."""
-        least = max(accuracies.values(), default=0) - self.choice.within - 1e-9
-        return sorted(accuracies, key=lambda each: max(least - accuracies[each], 0))
+    def _under_variation(
+        self, leader: Candidate, folds: Sequence[Fold], tried: dict[Candidate, Trial]
+    ) -> dict[Candidate, float]:
+        """The accuracy on varied records of the leader, and of the larger networks that equal it on its front end.
 
-    def _trial(self, candidate: Candidate, folds: Sequence[Fold], least: float = 0) -> tuple[float, bool]:
-        """The accuracy on the folds' records, each judged by a model of the other folds, and whether all were judged.
+        Clean records do not show that a plain network mistakes a sensor's error for a fault. It adds to `tried`.
+        """
+        found: dict[Candidate, float] = {}
+        names, least = list(self.networks), max(each.accuracy for each in tried.values()) - self.choice.within
+        for network in names[names.index(leader.network) :] if self.recipe(leader).data.vary else ():
+            if (candidate := Candidate(leader.front_end, network)) not in tried:
+                tried[candidate] = self._trial(candidate, folds, least)
+            if tried[candidate].accuracy >= least - 1e-9:
+                found[candidate] = self._trial(candidate, folds, varied=True).accuracy
+                if found[candidate] >= 1 - STURDY:
+                    break
+        return found
 
-        It is 0 for a candidate that fails. One that can no longer reach `least` is given up, with its accuracy so far.
+    def _trial(self, candidate: Candidate, folds: Sequence[Fold], least: float = 0, varied: bool = False) -> Trial:
+        """The accuracy on the folds' records, each judged by a model of the other folds.
+
+        It is 0 for a candidate that fails. One that can no longer reach `least` is given up.
 
         Where the classes are weighted, it is the lower of the plain and the balanced accuracy, so that a candidate wins
         neither by neglecting a rare fault nor by false alarms.
@@ -119,23 +143,23 @@ class Trials:
         def pooled() -> tuple[float, bool]:
             judged, spare = [], (1 - least + 1e-6) * self._features.count(candidate.front_end, tuple(folds))
             for each in _left_out(folds):
-                judged.append(self._judged(candidate, *each))
+                judged.append(self._judged(candidate, *each, varied))
                 if (spare := spare - (~judged[-1][0]).mean(axis=1).sum()) < 0:
                     break
             rights, truths = zip(*judged, strict=True)
             right, truth = np.concatenate(rights), np.concatenate(truths)
             lopsided = is_lopsided(self.front_ends[candidate.front_end], truth)
-            return min(float(right.mean()), accuracy_of(right, truth, lopsided)), len(judged) == len(folds)
+            return min(float(right.mean()), accuracy_of(right, truth, lopsided)), len(judged) < len(folds)
 
         try:
-            return self._checkpoints.once(digest(candidate, numbers, least), pooled)
+            return Trial(*self._checkpoints.once(digest(candidate, numbers, least, varied), pooled))
         except (InputError, CheckError) as error:
             self.problems.setdefault(candidate.front_end, error)
-            return 0, True
+            return Trial(0)
 
-    def _judged(self, candidate: Candidate, fold: Fold, rest: Folds) -> tuple[Flags, Integers]:
+    def _judged(self, candidate: Candidate, fold: Fold, rest: Folds, varied: bool) -> tuple[Flags, Integers]:
         """Which of the fold's [records, heads] are right, and their classes."""
-        held_out = self._features.held_out(candidate.front_end, rest, fold)
+        held_out = self._features.held_out(candidate.front_end, rest, fold, varied)
         if candidate.network == NEIGHBOURS:
             said = _by_neighbours(self._features.training(candidate.front_end, rest), held_out.images)
         else:
@@ -147,6 +171,12 @@ class Trials:
         recipe, training = self.recipe(candidate), self._features.training(candidate.front_end, folds)
         with redirect_stderr(io.StringIO()):
             return fit(recipe, create_network(recipe), training, training).network
+
+
+def _best_first(accuracies: dict[Any, float], margin: float) -> list[Any]:
+    """Those within the margin of the best keep their order, which is from the simplest on."""
+    least = max(accuracies.values(), default=0) - margin - 1e-9
+    return sorted(accuracies, key=lambda each: max(least - accuracies[each], 0))
 
 
 def networks_of(recipe: Recipe) -> dict[str, Plugin]:

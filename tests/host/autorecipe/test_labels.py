@@ -6,6 +6,7 @@ import pytest
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.autorecipe.draft import draft_from
 from drivewatch.host.autorecipe.hints import Hints
+from drivewatch.host.autorecipe.labels import find_labels
 from drivewatch.host.data.dataset import load_parts
 from tests.host.autorecipe.captures import TIME, started, tone, write
 from tests.host.tones import command
@@ -134,6 +135,20 @@ def test_captures_beside_the_class_folders_are_listed_unless_they_could_be_a_cla
     assert "3 captures, such as 0.csv, lie in" in refusal(tmp_path)
     others = started(tmp_path, files=["*/*"])[0]["account"]["passed_over"]
     assert others == {"not matched by data.files": ["0.csv", "1.csv", "2.csv"]}
+
+
+@pytest.mark.parametrize(
+    ("header", "found"),
+    [
+        ("label,part_id,speed_rpm,set_rpm", "column label of labels.csv; groups from its column set_rpm"),
+        ("label,motor,speed_rpm,other", "column label of labels.csv; groups from its column speed_rpm"),
+        ("label,part_id,run,load", "column label of labels.csv; groups from its column run"),
+    ],
+)
+def test_a_manifest_s_identities_are_no_labels_and_its_groups_divide_the_classes(tmp_path, header, found):
+    rows = [f"{n}.csv,{('healthy', 'worn')[n % 2]},{'NW'[n % 2]},{800 + 51 * n},{800 + n // 2 * 100}" for n in range(6)]
+    (tmp_path / "labels.csv").write_text("\n".join([f"file,{header}", *rows]))
+    assert find_labels(tmp_path, Hints().data, (), "").found == found
 
 
 @pytest.mark.parametrize("rows", [2, 20, 260, 700])

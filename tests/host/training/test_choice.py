@@ -119,6 +119,15 @@ def test_a_linear_model_wins_unless_the_task_needs_more(tmp_path):
     assert ranked(either).candidates[0] == Candidate("level", "perceptron (dense = [8])")
 
 
+def test_of_equal_networks_one_that_bears_the_variation_wins(tmp_path):
+    """A plane midway between the classes parts them, but the louder class strays across it when the gain varies."""
+    text = RECIPE[: RECIPE.index("[[choice")].replace('group_by = "load"', 'group_by = "load", vary.gain = 0.9')
+    ranking = ranked(laid_out(tmp_path, lambda worn, load: (0.3 + 2.7 * worn) * tone(60, load), text))
+    plane, larger = ranking.report["candidates"]
+    assert plane["accuracy"] == larger["accuracy"] == 1 and plane["varied"] < 0.95 < larger["varied"]
+    assert ranking.candidates[0].network == larger["network"]
+
+
 def test_a_candidate_that_cannot_catch_up_is_given_up(tmp_path):
     text = RECIPE.replace('"spectrum"\nstages', '"pitch"\nstages').replace('"level"', '"spectrum"')
     own, other = (line for line in text.splitlines() if line.startswith("stages"))
