@@ -1,5 +1,7 @@
 """Emulator processes and scratch folders that are cleaned up even if drivewatch is killed."""
 
+import json
+import os
 import queue
 import subprocess
 import sys
@@ -7,12 +9,19 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
+
+import psutil
+
+from drivewatch.hil import watcher
 
 # Ctrl-C does not reach a process in a group of its own or, on Windows, with a hidden console of its own.
 _DETACHED: dict[str, Any] = {"process_group": 0, "creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0)}
 _PIPED: dict[str, Any] = {"stdin": subprocess.PIPE, "bufsize": 0, **_DETACHED}
+_WATCHERS: list[subprocess.Popen[bytes]] = []
+"""They run until we end. Python would warn of one that nothing refers to."""
 
 
 class Emulator:
@@ -47,21 +56,47 @@ class Emulator:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A private folder, which is removed even if we are killed."""
-    folder = tempfile.mkdtemp(prefix="drivewatch-")
-    with _watcher(folder):
-        yield Path(folder)
+    with _watched(folder := tempfile.mkdtemp(prefix="drivewatch-")):
+        try:
+            yield Path(folder)
+        finally:
+            watcher.remove_folder(Path(folder))
 
 
 @contextmanager
 def emulator_process(command: Sequence[str], **options: Any) -> Iterator[Emulator]:
     """Run `command` for the block."""
-    with _watcher() as watcher, subprocess.Popen(command, stdout=subprocess.PIPE, **_PIPED, **options) as process:
-        assert watcher.stdin and process.stdin and process.stdout
-        with watcher.stdin as lifeline:
-            lifeline.write(b"%d\n" % process.pid)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **_PIPED, **options) as process, _watched(process.pid):
+        assert process.stdin and process.stdout
+        try:
             yield Emulator(process.stdin, process.stdout)
+        finally:
+            with suppress(psutil.Error):
+                watcher.end_process(psutil.Process(process.pid))
 
 
-def _watcher(*arguments: str) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("watcher.py")), *arguments]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **_PIPED)
+@contextmanager
+def _watched(name: str | int) -> Iterator[None]:
+    """If we are killed within the block, the watcher removes that folder or ends that process."""
+
+    def tell() -> None:
+        with suppress(OSError):  # Someone has ended the watcher, which matters only if we are killed too.
+            _lifeline(os.getpid()).write(json.dumps(name).encode() + b"\n")
+
+    tell()
+    try:
+        yield
+    finally:
+        tell()
+
+
+@cache
+def _lifeline(owner: int) -> IO[bytes]:
+    """The pipe to the watcher of the process with this id, so that a forked process gets a watcher of its own."""
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    script = Path(watcher.__file__).absolute()
+    # It works in a folder of the package, because Windows cannot remove a folder in which a process works.
+    process = subprocess.Popen([sys.executable, "-P", script], cwd=script.parent, **quiet, **_PIPED)
+    _WATCHERS.append(process)
+    assert process.stdin
+    return process.stdin

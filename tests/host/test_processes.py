@@ -89,6 +89,27 @@ def test_a_scratch_folder_is_removed_whatever_the_path(monkeypatch):
     assert not folder.exists()
 
 
+def test_one_watcher_removes_the_folders_that_a_killed_process_still_had(tmp_path):
+    script = """
+import os, psutil, sys
+from drivewatch.hil.process import scratch_folder
+with scratch_folder() as done:
+    pass
+done.mkdir()
+with scratch_folder(), scratch_folder():
+    print(*(child.pid for child in psutil.Process().children()), done.name, flush=True)
+    sys.stdin.read()
+"""
+    with start(script, TMPDIR=tmp_path) as owner:
+        watcher, done = owner.stdout.readline().split()
+        assert len(list(tmp_path.iterdir())) == 3 and watcher.isdigit()
+        owner.kill()
+    deadline = time.monotonic() + 60
+    while len(list(tmp_path.iterdir())) > 1 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert list(tmp_path.iterdir()) == [tmp_path / done]
+
+
 def test_two_runs_at_once_share_an_empty_cache_and_one_build(cmsis_nn, tmp_path):
     options = ["--kernels", "cmsis-nn", "--cmsis-nn", cmsis_nn, "--no-count"]
     builds = [
