@@ -63,6 +63,6 @@ def diagnose(
     for note in report["notes"]:
         print(f"Note: {note}")
     caveat = " The monitor was trained on simulated data." if report["trained_on"] == "simulated" else ""
-    print(f"Judged on {report['seconds']:.5g} s of {capture}, read at {report['rate_hz']:.7g} Hz.{caveat}")
+    print(f"Judged on {report['seconds']:.5g} s at the end of {capture}, read at {report['rate_hz']:.7g} Hz.{caveat}")
     for path in filter(None, (csv, plot)):
         print(f"Wrote {path}")

@@ -25,7 +25,9 @@ def learn_unit(
     bundle = read_bundle(find_bundle(model))
     monitor, name, trained = bundle.monitor, bundle.monitor.recipe.name, bundle.monitor.frontend.trained_reference
     if not (learner := monitor.learner):
-        raise InputError(f"{name} does not learn its unit")
+        raise InputError(
+            f"{name} does not learn its unit; `init` makes a monitor that does from healthy captures alone"
+        )
     facts = given_facts(monitor.recipe.facts, machine)
     if sources:
         with firmware_on(on, bundle) as firmware:

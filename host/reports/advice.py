@@ -105,6 +105,8 @@ def _sensors(recipe: Recipe, metrics: Metrics) -> Iterator[str]:
         yield "Let each unit learn its own normal, and learn again after a sensor is replaced: see `drivewatch learn`."
     elif recipe.choice and not recipe.data.vary:
         yield f"Calibrate each unit's sensors, or add recordings with these errors: {', '.join(sorted(changes))}."
+    elif recipe.data.vary:
+        yield f"Widen `data.vary`, or add `data.harden` or recordings with these errors: {', '.join(sorted(changes))}."
     else:
         yield f"Set `data.vary`, so that training meets the sensor errors that hurt: {', '.join(sorted(changes))}."
 

@@ -34,7 +34,7 @@ from drivewatch.host.recipe import Recipe
 from drivewatch.host.recipe.origin import shareable_text
 from drivewatch.host.reports.advice import advice, is_notably_worse
 from drivewatch.host.reports.charts import Chart, line_chart, memory_chart, span_of, time_unit
-from drivewatch.host.reports.coverage import changes_table, points_table
+from drivewatch.host.reports.coverage import ONE_POINT, changes_table, points_table
 from drivewatch.host.reports.examples import draw_examples
 from drivewatch.host.reports.html import REPORT_MARK, render_page
 from drivewatch.host.resolve import find_bundle
@@ -143,6 +143,7 @@ def _page(model: LoadedModel, examples: Examples, board: Board) -> bytes:
         trials={trial_name(trial): trial for trial in trials},
         fragile=[trial for trial in trials if is_notably_worse(trial, trials[0])],
         detection_charts=list(_detection_charts(metrics["detection"])) if metrics.get("detection") else [],
+        one_point=ONE_POINT,
         coverage=[table(metrics["coverage"]) for table in (points_table, changes_table) if metrics.get("coverage")],
         advice=advice(recipe, metrics),
         examples=examples,

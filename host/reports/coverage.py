@@ -7,6 +7,10 @@ from drivewatch.host.reports.tables import Cell, Table, printable
 
 Coverage = Sequence[Mapping[str, Any]]
 """As `Learner.coverage` gives it."""
+ONE_POINT = (
+    "No channel tells the monitor the speed or the load, so it takes any change of those for a fault unless it has "
+    "learned it. Let each unit learn through its whole range, or add a channel that is named as a speed."
+)
 
 
 def points_table(coverage: Coverage) -> Table:
@@ -32,6 +36,8 @@ def changes_table(coverage: Coverage) -> Table:
 def coverage_lines(coverage: Coverage) -> Iterator[str]:
     for table in (points_table, changes_table) if coverage else ():
         yield "\n" + table(coverage).text()
+    if coverage and not coverage[0]["operating_point"]:
+        yield ONE_POINT
 
 
 def _titled(name: str, unit: str) -> str:
