@@ -15,6 +15,7 @@ from drivewatch.host.recipe.data import PARTS, Part
 from drivewatch.host.training import limits
 from drivewatch.host.training.features import design_frontend, extract, require_enough
 from drivewatch.host.training.learned import prepare
+from drivewatch.host.training.staged import Records, unvaried
 
 
 class Rehearsal:
@@ -54,11 +55,11 @@ class Rehearsal:
 
 def _check_rounds(recipe: Recipe, nesting: Nesting) -> None:
     """It is enough that the recipe's own front end can be trained, as `train` passes over any that cannot."""
-    recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"vary": None, "harden": None})})
+    recipe, records = unvaried(recipe), Records()
     for each in nesting.scored:
-        require_enough(recipe, {"train": dataset_of(recipe, each.training, "train")})
+        require_enough(recipe, {"train": records.cut(recipe, each.training)})
     if not _searches(recipe):
-        training = dataset_of(recipe, nesting.shipped.training, "train")
+        training = records.staged(recipe, nesting.shipped.training)
         require_enough(recipe, {"train": extract(recipe, design_frontend(recipe, training), training)})
 
 

@@ -1,6 +1,5 @@
 """What an interrupted run has done, kept in the user's cache until the run ends."""
 
-import hashlib
 import inspect
 import shutil
 import sys
@@ -13,7 +12,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
@@ -21,6 +19,7 @@ from torch import nn
 
 from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.host.data.dataset import Dataset
+from drivewatch.host.training.digest import digest
 
 T = TypeVar("T")
 FORMAT = 2
@@ -95,18 +94,6 @@ def checkpoints_for(output: Path, identity: str) -> Iterator[Checkpoints]:
         finally:
             if not kept.exists():
                 shutil.rmtree(place, ignore_errors=True)
-
-
-def digest(*parts: object) -> str:
-    """Hashes arrays by their content, and anything else by its repr."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            hashed.update(f"{part.dtype}{part.shape}".encode())
-            hashed.update(np.ascontiguousarray(part).data)
-        else:
-            hashed.update(f"{part!r}\0".encode())
-    return hashed.hexdigest()[:32]
 
 
 def data_identity(datasets: Iterable[Dataset]) -> str:

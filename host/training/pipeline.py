@@ -27,10 +27,10 @@ from drivewatch.host.training.checkpoints import (
     checkpoints_for,
     code_identity,
     data_identity,
-    digest,
 )
 from drivewatch.host.training.choose_vectors import choose_vectors
 from drivewatch.host.training.classifier import parameters_of
+from drivewatch.host.training.digest import digest
 from drivewatch.host.training.export import require_exportable
 from drivewatch.host.training.features import require_enough
 from drivewatch.host.training.fit import create_network, create_teachers

@@ -13,7 +13,7 @@ from drivewatch.host.frontend.chain import Frontend, names_of
 from drivewatch.host.frontend.signal import Integers, Reasons
 from drivewatch.host.frontend.stage import Stage, StageSettings
 from drivewatch.host.recipe import Recipe
-from drivewatch.host.training.checkpoints import digest
+from drivewatch.host.training.digest import digest
 
 KEPT_BYTES = 1 << 28
 

@@ -19,8 +19,9 @@ from drivewatch.host.frontend.signal import Flags, Integers
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.recipe.origin import shareable_path, shareable_text
 from drivewatch.host.settings.plugin import Plugin
-from drivewatch.host.training.checkpoints import Checkpoints, digest
+from drivewatch.host.training.checkpoints import Checkpoints
 from drivewatch.host.training.classifier import parameters_of
+from drivewatch.host.training.digest import digest
 from drivewatch.host.training.features import Features
 from drivewatch.host.training.fit import create_network, fit, predict, winners
 from drivewatch.host.training.fold_features import FoldFeatures, Folds

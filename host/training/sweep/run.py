@@ -24,7 +24,8 @@ from drivewatch.hil.toolchain import find_toolchain
 from drivewatch.host.data.dataset import data_folder
 from drivewatch.host.recipe import Recipe, read_recipe
 from drivewatch.host.resolve import find_recipe
-from drivewatch.host.training.checkpoints import code_identity, data_identity, digest
+from drivewatch.host.training.checkpoints import code_identity, data_identity
+from drivewatch.host.training.digest import digest
 from drivewatch.host.training.fit import create_network, create_teachers
 from drivewatch.host.training.sweep.cost import Cost
 from drivewatch.host.training.sweep.plot import plot_curves, plot_sweep
