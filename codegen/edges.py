@@ -6,17 +6,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from drivewatch.codegen.graph import FeatureScales, Graph, Tensor
+from drivewatch.codegen.graph import FLOAT_BYTES, FeatureScales, Graph, Rank, Tensor
+
+
+def takes_floats(graph: Graph, tensor: Tensor) -> bool:
+    """Whether this input holds the bytes of float32 values, as that of decision trees does."""
+    readers = [op for op in graph.ops if tensor in op.inputs]
+    return tensor in graph.inputs and len(readers) == 1 and isinstance(readers[0], Rank)
 
 
 def quantize(graph: Graph, tensor: Tensor, real: ArrayLike) -> NDArray[np.int8]:
     """The int8 values nearest to `real`, for one of the graph's inputs. Extra axes in front count examples."""
+    if takes_floats(graph, tensor):
+        return np.ascontiguousarray(real, "<f4").view(np.int8)
     each = _scales(graph, tensor)
     return np.rint((np.asarray(real) - each.offsets) / each.scales).clip(-128, 127).astype(np.int8)
 
 
 def dequantize(graph: Graph, tensor: Tensor, values: NDArray[np.integer]) -> NDArray[np.float64]:
     """The real values that the int8 values of an input or an output stand for."""
+    if takes_floats(graph, tensor):
+        return np.ascontiguousarray(values).view("<f4").astype(np.float64)
     each = _scales(graph, tensor)
     return each.scales * values + each.offsets
 
@@ -25,9 +35,12 @@ def describe_edge(graph: Graph, tensor: Tensor) -> dict[str, Any]:
     """An input or output for the report and the header.
 
     It has a `scale` and a `zero_point`, or else `scales` and `offsets`. In the second case, the value at the flat
-    index i belongs to the feature `i // feature_stride % len(scales)`.
+    index i belongs to the feature `i // feature_stride % len(scales)`. An input of `floats` has neither.
     """
     edge: dict[str, Any] = {"name": tensor.name, "shape": list(tensor.shape)}
+    if takes_floats(graph, tensor):
+        shape = [*tensor.shape[:-1], tensor.shape[-1] // FLOAT_BYTES]
+        return edge | {"shape": shape, "floats": math.prod(shape)}
     if tensor in graph.outputs and tensor.name in graph.labels:
         edge["labels"] = list(graph.labels[tensor.name])
     if (each := graph.feature_scales.get(tensor)) is None:

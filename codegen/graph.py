@@ -146,6 +146,19 @@ class Softmax(Op):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Rank(Op):
+    """Reads its last axis as little-endian float32 features, so that trees can compare them without any rounding.
+
+    Each output counts, from -128, how many of its own thresholds lie below its feature.
+    """
+
+    features: NDArray[np.int32]
+    starts: NDArray[np.int32]
+    """Where each output's thresholds start, and where the last end. An output has 1 to 255, in ascending order."""
+    thresholds: NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Forest(Op):
     """Decision trees over the last axis. The output is `bias` plus one leaf of each tree, shifted right by `shift`.
 
@@ -251,11 +264,12 @@ class Recurrent(Op):
 
 GATE_COUNTS = {"lstm": 4, "gru": 3, "rnn": 1}
 PIXEL = 1024
+FLOAT_BYTES = 4
 FOREST_SHIFT = 16
 """The most fractional bits that a forest's sums have."""
 
 Rearrangement = Concat | Pad | Reshape | Slice | Transpose
-Reduction = Pool | Reduce | ArgMax | Normalize | Softmax | Forest
+Reduction = Pool | Reduce | ArgMax | Normalize | Softmax | Rank | Forest
 Operator = Conv | Dense | Recurrent | MatMul | Binary | Unary | Table | Reduction | Interpolate | Gather | Rearrangement
 """Every kind of operator. When one is added here, mypy names the `match` in `lower.py` that must handle it."""
 

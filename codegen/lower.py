@@ -20,6 +20,7 @@ from drivewatch.codegen.graph import (
     Operator,
     Pad,
     Pool,
+    Rank,
     Recurrent,
     Reduce,
     Reshape,
@@ -32,7 +33,7 @@ from drivewatch.codegen.graph import (
 )
 from drivewatch.codegen.kernels.affine import affine, affine_chains
 from drivewatch.codegen.kernels.elementwise import ramp, table
-from drivewatch.codegen.kernels.forest import forest
+from drivewatch.codegen.kernels.forest import forest, rank
 from drivewatch.codegen.kernels.geometry import Axis, Geometry
 from drivewatch.codegen.kernels.kernel_set import Candidate, KernelSet
 from drivewatch.codegen.kernels.lines import arg_max, matrix_product, normalize
@@ -138,6 +139,8 @@ def _candidates(op: Operator, sources: tuple[Buffer, ...], target: Buffer, kerne
             return [[arg_max(op, source, target)]]
         case Normalize():
             return [[normalize(op, source, target)]]
+        case Rank():
+            return [[rank(op, source, target)]]
         case Forest():
             return [[forest(op, source, target)]]
         case Gather():

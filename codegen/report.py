@@ -123,6 +123,8 @@ def print_quantization(report: dict[str, Any]) -> None:
 
 
 def _conversion(kind: str, edge: dict[str, Any]) -> list[str]:
+    if "floats" in edge:
+        return ["the features as they are, in float32; copy their bytes to the input"]
     if "scale" in edge:
         formula = (
             "value = round(real / scale) + zero point" if kind == "input" else "real = scale * (value - zero point)"

@@ -7,6 +7,7 @@ import numpy as np
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.graph import (
+    FLOAT_BYTES,
     GATE_COUNTS,
     PIXEL,
     ArgMax,
@@ -22,6 +23,7 @@ from drivewatch.codegen.graph import (
     Pad,
     Pair,
     Pool,
+    Rank,
     Recurrent,
     Reduce,
     Reshape,
@@ -86,6 +88,10 @@ def output_shape(op: Op) -> Shape:
         case ArgMax():
             require(0 <= op.axis < len(shape), f"{op.axis} is not an axis of the shape {shape}")
             return without(shape, [op.axis])
+        case Rank():
+            inside = bool(shape and ((op.features >= 0) & (op.features < shape[-1] // FLOAT_BYTES)).all())
+            require(inside and shape[-1] % FLOAT_BYTES == 0, f"it reads floats outside the shape {shape}")
+            return *shape[:-1], len(op.features)
         case Forest():
             inside = bool(shape and ((op.features >= 0) & (op.features < shape[-1])).all())
             require(inside, f"its trees read features outside the shape {shape}")

@@ -16,6 +16,7 @@ from drivewatch.codegen.graph import (
     Operator,
     Pad,
     Pool,
+    Rank,
     Recurrent,
     Reduce,
     Reshape,
@@ -74,6 +75,8 @@ def _action(op: Operator) -> str:
             return f"A normalization ({op.kind}) along the last axis"
         case ArgMax():
             return f"The index of the {'smallest' if op.smallest else 'largest'} value along the axis {op.axis}"
+        case Rank():
+            return "The rank of each float among its thresholds"
         case Forest():
             return f"The sum of {len(op.roots)} decision trees"
         case Interpolate():

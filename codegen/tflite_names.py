@@ -20,6 +20,7 @@ SOFTMAXES = {"SOFTMAX": "softmax", "LOG_SOFTMAX": "log_softmax"}
 NORMALIZATIONS = {"L2_NORMALIZATION": "l2", "drivewatch.rms_norm": "rms", "drivewatch.layer_norm": "layer"}
 FOREST = "drivewatch.forest"
 FOREST_TABLES = ("roots", "targets", "features", "thresholds", "children", "leaves", "bias")
+RANK, RANK_TABLES = "drivewatch.rank", ("features", "starts", "thresholds")
 INTERPOLATE = "drivewatch.interpolate"
 """Names in lower case are custom operators, for what TFLite cannot express. Only drivewatch reads them."""
 LSTM, RECURRENT = "UNIDIRECTIONAL_SEQUENCE_LSTM", "drivewatch.recurrent"

@@ -28,6 +28,7 @@ from drivewatch.codegen.graph import (
     Pad,
     Pair,
     Pool,
+    Rank,
     Recurrent,
     Reduce,
     Reshape,
@@ -49,6 +50,8 @@ from drivewatch.codegen.tflite_names import (
     LSTM,
     NORMALIZATIONS,
     POOLS,
+    RANK,
+    RANK_TABLES,
     RECURRENT,
     REDUCTIONS,
     SAME,
@@ -136,6 +139,9 @@ class _File:
 
     def constant(self, name: str, values: NDArray, **quantization: int) -> int:
         return self._declare(name, values.shape, values.dtype.name.upper(), values, **quantization)
+
+    def tables(self, op: Op, fields: Sequence[str]) -> list[int]:
+        return [self.constant(f"{op.name}/{name}", getattr(op, name)) for name in fields]
 
     def quantization(self, scales: ArrayLike, zero_point: int = 0, axis: int = 0) -> dict[str, int]:
         values = np.array(scales, np.float32)
@@ -234,9 +240,10 @@ def _write_op(file: _File, op: Op) -> None:
                 [] if op.kind == "l2" else [file.constant(f"{op.name}/epsilon", np.array([op.epsilon], np.float32))]
             )
             file.operator(op, _name(NORMALIZATIONS, op.kind), epsilon, "" if epsilon else "L2Norm")
+        case Rank():
+            file.operator(op, RANK, file.tables(op, RANK_TABLES))
         case Forest():
-            tables = [file.constant(f"{op.name}/{name}", getattr(op, name)) for name in FOREST_TABLES]
-            file.operator(op, FOREST, [*tables, *integers([op.shift])])
+            file.operator(op, FOREST, [*file.tables(op, FOREST_TABLES), *integers([op.shift])])
         case Gather():
             file.operator(op, "GATHER", integers(op.indices), "Gather", Axis=op.axis)
         case Interpolate() if mode := _resizing_mode(op):

@@ -16,6 +16,7 @@ from drivewatch.codegen.graph import (
     Normalize,
     Op,
     Pad,
+    Rank,
     Recurrent,
     Reduce,
     Softmax,
@@ -102,6 +103,8 @@ def verify_op(op: Op) -> None:
         case ArgMax():
             fits = (length := op.inputs[0].shape[op.axis]) + op.output.zero_point <= 128
             require(fits, f"an index into {length:,} values does not fit int8; leave this layer out of the model")
+        case Rank():
+            _verify_ranks(op)
         case Forest():
             _verify_forest(op)
         case Table():
@@ -124,6 +127,14 @@ def _verify_weights(op: Weighted) -> None:
     require(op.weight_scales.shape in ((1,), (channels,)), f"it has {count} weight scales for {channels} channels")
     require(np.all((op.weight_scales >= 0) & (op.weight_scales <= SCALE_RANGE[1])), "a weight scale is out of range")
     _require_headroom(max(scales.channel_multipliers(op), key=lambda multiplier: multiplier.shift), 1)
+
+
+def _verify_ranks(op: Rank) -> None:
+    typed = op.thresholds.dtype == np.float32 and op.features.ndim == op.thresholds.ndim == 1
+    fit = op.starts.shape == (len(op.features) + 1,) and op.starts[[0, -1]].tolist() == [0, op.thresholds.size]
+    require(typed and fit and np.isin(np.diff(op.starts), range(1, 256)).all(), "its tables do not fit each other")
+    falling = 1 + np.flatnonzero(~(op.thresholds[1:] >= op.thresholds[:-1]))
+    require(np.isin(falling, op.starts).all(), "its thresholds do not ascend")
 
 
 def _verify_forest(op: Forest) -> None:

@@ -4,10 +4,12 @@ import hashlib
 import math
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.shapes import Shape, squeezed
@@ -18,6 +20,7 @@ _HELD_OUT_SHARE, _MIN_HELD_OUT, _MAX_HELD_OUT = 0.2, 3, 256
 _FEW_EXAMPLES = 100
 _WIDENING = 12
 """The ranges seen in n examples, if those are few, are widened by the share `_WIDENING / n`, and at most doubled."""
+_NEIGHBOURS, _CANDIDATES = 5, 2000
 _MANY_VALUES = 1000
 """An input's own range is taken as known once so many of its values have been seen."""
 
@@ -49,6 +52,32 @@ def hold_out(examples: Examples) -> tuple[Examples, Examples]:
     held = min(max(round(_HELD_OUT_SHARE * len(order)), _MIN_HELD_OUT), _MAX_HELD_OUT)
     first, second = ({name: values[part] for name, values in examples.items()} for part in np.split(order, [held]))
     return first, second
+
+
+def moved(examples: Examples, others: Examples, count: int) -> Examples:
+    """Make new examples, each on the way from one of these to a near one of the others. Whole numbers stay whole.
+
+    The examples are often those that an estimator was fitted to. No threshold of a tree lies close to one of those,
+    so they would hide an error that new inputs show.
+    """
+    rows, near = as_rows(examples), as_rows({name: values[:_CANDIDATES] for name, values in others.items()})
+    distances = cdist(rows, near, "seuclidean", V=np.where(np.ptp(near, axis=0) > 0, near.var(axis=0), 1))
+    random, start = np.random.default_rng(0), np.arange(count) % len(rows)
+    end = distances.argsort(axis=1)[start, random.integers(min(_NEIGHBOURS, len(near)), size=count)]
+    rows = rows[start] + random.uniform(0, 0.5, (count, 1)) * (near[end] - rows[start])
+    return from_rows(np.where((near == np.rint(near)).all(axis=0), np.rint(rows), rows), examples)
+
+
+def as_rows(examples: Mapping[str, NDArray]) -> NDArray[np.float64]:
+    """Each example as one row of the features of all inputs."""
+    return np.hstack([values.reshape(len(values), -1) for values in examples.values()]).astype(np.float64)
+
+
+def from_rows(rows: NDArray, like: Mapping[str, NDArray]) -> Examples:
+    parts = np.split(rows.astype(np.float32), np.cumsum([values[0].size for values in like.values()]), axis=1)
+    return {
+        name: part.reshape(-1, *values.shape[1:]) for (name, values), part in zip(like.items(), parts, strict=False)
+    }
 
 
 def widened(examples: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -27,7 +27,7 @@ from drivewatch.codegen.importers.trees import ML_DOMAIN, ML_OPSET
 _WIDE = (TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 _FAITHFUL = 0.8
 """A misreading changes most values. Tied votes, which onnxruntime settles by its rounding, change a few."""
-_MISSING = "The model fills in missing values, which int8 cannot hold. Fill them in before you quantize the input."
+_MISSING = "The model fills in missing values, which the network cannot take. Fill them in before you write the input."
 
 
 @dataclass(frozen=True)

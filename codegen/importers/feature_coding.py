@@ -1,12 +1,12 @@
-"""Chooses the int8 scale and offset of each feature of an estimator, and folds its scalers into the layers after them.
+"""Chooses how each feature of an estimator is coded in int8, and folds its scalers into the layers after them.
 
 Scalers and the selection or joining of columns cost nothing on the target: a linear layer's weights and a tree's
-thresholds are rewritten to read the int8 inputs themselves. The scale of a feature that only trees read spans their
-thresholds, since a value beyond the last threshold may saturate without changing any answer.
+thresholds are rewritten to read the int8 inputs themselves. A feature gets a scale and an offset. But no even steps
+keep a tree's thresholds apart, so a model with trees takes floats, and ranks them among those thresholds.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,21 +16,27 @@ from drivewatch.codegen import scales
 from drivewatch.codegen.builder import Quantization, quantization_for
 from drivewatch.codegen.graph import FeatureScales
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
+from drivewatch.codegen.importers.calibration_data import as_rows, from_rows
 from drivewatch.codegen.importers.feature_scales import Rescaled
 from drivewatch.codegen.importers.onnx import check_float_onnx
 from drivewatch.codegen.importers.onnx_file import Model, Node, to_proto
 from drivewatch.codegen.importers.onnx_patterns import fuse_patterns
 from drivewatch.codegen.importers.onnx_runtime import run_nodes, run_onnx
-from drivewatch.codegen.importers.trees import TREES, Floats, Trees
+from drivewatch.codegen.importers.ranks import COLUMN_THRESHOLDS, Ranks, Singles, before_scalers
+from drivewatch.codegen.importers.trees import TREES, Floats, Indices, Trees
 
 _STEPS: Quantization = (1.0, 0)
 _RADIUS_STEPS = 126.37
-"""A step is left beyond the outermost thresholds. The odd fraction keeps evenly spaced values off the steps' ends."""
+"""A step is left beyond the outermost examples. The odd fraction keeps evenly spaced values off the steps' ends."""
 _FEATURES = "all features"
-_HEADROOM = 0.5
-"""The result of trees may pass the examples' range by this share of it at each end, if their leaves reach so far."""
+_PROBES = 256
+"""So many made-up examples visit the thresholds at random, since the real ones may reach only a part of the leaves."""
+_HEADROOM = 0.25
+"""The result of trees may pass the range seen by this share of it at each end, if their leaves reach so far."""
 _INNER_HEADROOM = 2
 """The same for a result that the model goes on with, as an isolation forest's path length, which faults shorten."""
+_WHOLE_RANGE = 3
+"""A result gets all the range of its leaves, as a forest's usually does, if that is at most so many times wider."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class _Columns:
     source: NDArray[np.intp]
     gain: Floats
     offset: Floats
+    scalers: NDArray[np.object_]
+    """For each value, the gain and offset of each step that makes it."""
 
 
 def code_features(
@@ -54,20 +62,31 @@ def code_features(
     columns = _trace(model)
     rest = [node for node in model.nodes if node.outputs[0] not in columns]
     forests = {node: Trees.read(node.attributes) for node in rest if node.kind == TREES}
-    edges, fixed = _code_results(model, forests, examples)
     direct = {
         node: _on_features(forests[node], columns[node.inputs[0]]) for node in forests if node.inputs[0] in columns
     }
     read = {name for node in rest if node not in direct for name in node.inputs} | {name for _, name in model.outputs}
-    rows, spanned = _rows(model, examples), _rows(model, clipped or examples)
-    others = [each for name, each in columns.items() if name in read]
-    step, centre = _coding(spanned, (rows != spanned).any(axis=0), others, list(direct.values()))
-    forests |= {node: _in_steps(trees, step, centre, rows) for node, trees in direct.items()}
-    for name in model.inputs:
-        edges[name] = FeatureScales(step[columns[name].source], centre[columns[name].source])
-    writer = _Writer(model, len(step))
+    step, centre = _coding(as_rows(clipped or examples))
+    place, ranks, edges = np.arange(len(step)), {}, {}
+    if direct:
+        computed = {int(each) for name in read & columns.keys() for each in columns[name].source.flat}
+        steps = {at: (centre[at] + step[at] * np.arange(-127.5, 127)).astype(np.float32) for at in computed}
+        thresholds = [np.unique(_thresholds(direct.values(), at)) for at in range(len(step))]
+        ranks, place = _ranks([(name, columns[name].source.ravel()) for name in model.inputs], thresholds, steps)
+        first = place + np.isin(np.arange(len(step)), list(computed))
+        forests |= {node: _on_ranks(trees, thresholds, first) for node, trees in direct.items()}
+        examples = _with_probes(examples, thresholds)
+    else:
+        edges = {name: FeatureScales(step[columns[name].source], centre[columns[name].source]) for name in model.inputs}
+    results, fixed = _code_results(model, forests, examples)
+    writer = _Writer(model, {name: (1, len(each.columns)) for name, each in ranks.items()})
     coded = {
-        name: _Columns(each.source, each.gain * step[each.source], each.gain * centre[each.source] + each.offset)
+        name: replace(
+            each,
+            source=place[each.source],
+            gain=each.gain * step[each.source],
+            offset=each.gain * centre[each.source] + each.offset,
+        )
         for name, each in columns.items()
     }
     for node in rest:
@@ -78,7 +97,7 @@ def code_features(
             writer.copy(node, coded)
     outputs = [(name, writer.value(value, coded)) for name, value in model.outputs]
     rewritten = check_float_onnx(to_proto(writer.model(outputs)))
-    return Rescaled(rewritten, edges), fixed | dict.fromkeys([*model.inputs, _FEATURES], _STEPS)
+    return Rescaled(rewritten, edges | results, ranks), fixed | dict.fromkeys([*model.inputs, _FEATURES], _STEPS)
 
 
 def _trace(model: Model) -> dict[str, _Columns]:
@@ -86,16 +105,18 @@ def _trace(model: Model) -> dict[str, _Columns]:
     found, start = {}, 0
     for name in model.inputs:
         shape = model.shapes[name]
-        found[name] = _Columns(start + np.arange(math.prod(shape)).reshape(shape), np.ones(shape), np.zeros(shape))
+        source = start + np.arange(math.prod(shape)).reshape(shape)
+        found[name] = _Columns(source, np.ones(shape), np.zeros(shape), np.frompyfunc(lambda _: (), 1, 1)(source))
         start += math.prod(shape)
     for node in model.nodes:
         variables = [name for name in node.inputs if name and name not in model.constants]
         if not all(name in found for name in variables):
             continue
         first, shape = found[variables[0]], model.shapes[node.outputs[0]]
-        parts = [[getattr(found[name], key) for name in variables] for key in ("source", "gain", "offset")]
+        parts = [[getattr(found[name], key) for name in variables] for key in vars(first)]
         if (affine := lookahead.elementwise_affine(model, node, variables[0])) and affine.gain.all():
             arrays: list[NDArray] = [first.source, first.gain * affine.gain, first.offset * affine.gain + affine.offset]
+            arrays.append(np.frompyfunc(lambda old, *new: (*old, new), 3, 1)(first.scalers, affine.gain, affine.offset))
         elif node.kind in lookahead.RESHAPES:
             arrays = [part.reshape(shape) for (part,) in parts]
         elif node.kind == "Gather" and node.inputs[1] in model.constants:
@@ -109,49 +130,54 @@ def _trace(model: Model) -> dict[str, _Columns]:
 
 
 def _on_features(trees: Trees, columns: _Columns) -> Trees:
-    source, gain, offset = (each.ravel()[trees.features] for each in (columns.source, columns.gain, columns.offset))
-    children = np.where(gain[:, np.newaxis] < 0, trees.children[:, ::-1], trees.children)
-    return replace(
-        trees, features=source.astype(np.intp), thresholds=(trees.thresholds - offset) / gain, children=children
-    )
+    thresholds, children = trees.thresholds.copy(), trees.children.copy()
+    for column in np.unique(trees.features):
+        at = trees.features == column
+        thresholds[at], swapped = before_scalers(thresholds[at], columns.scalers.flat[column])
+        children[at] = children[at, :: -1 if swapped else 1]
+    return replace(trees, features=columns.source.ravel()[trees.features], thresholds=thresholds, children=children)
 
 
-def _rows(model: Model, examples: Mapping[str, NDArray]) -> Floats:
-    return np.hstack([examples[name].reshape(len(examples[name]), -1) for name in model.inputs]).astype(np.float64)
-
-
-def _coding(rows: Floats, narrowed: NDArray, others: list[_Columns], forests: list[Trees]) -> tuple[Floats, Floats]:
+def _coding(rows: Floats) -> tuple[Floats, Floats]:
     """For each feature, the size of an int8 step and the real value of the int8 0."""
-    low, high, computed = np.full(len(narrowed), np.inf), np.full(len(narrowed), -np.inf), np.zeros_like(narrowed)
-    for trees in forests:
-        usable = np.abs(trees.thresholds) < 1e30  # A split that only sets missing values apart has a larger one.
-        np.minimum.at(low, trees.features[usable], trees.thresholds[usable])
-        np.maximum.at(high, trees.features[usable], trees.thresholds[usable])
-    for each in others:
-        computed[each.source] = True
-    seen, by_examples = (rows.min(axis=0), rows.max(axis=0)), computed | (low >= high)
-    low, high = np.where(by_examples, [np.minimum(low, seen[0]), np.maximum(high, seen[1])], [low, high])
-    low, high = np.where(narrowed, np.clip([low, high], *seen), [low, high])
+    low, high = rows.min(axis=0), rows.max(axis=0)
     radius = np.where(high > low, (high - low) / 2, np.maximum(np.abs(low), 1))
     step = np.maximum(radius / _RADIUS_STEPS, np.spacing(np.maximum(-low, high).astype(np.float32)) * 4)
     return step.astype(np.float32).astype(np.float64), ((low + high) / 2).astype(np.float32).astype(np.float64)
 
 
-def _in_steps(trees: Trees, step: Floats, centre: Floats, examples: Floats) -> Trees:
-    """Move each threshold to an end of the int8 step that it lies in.
+def _thresholds(forests: Iterable[Trees], feature: int) -> Singles:
+    return np.concatenate([trees.thresholds[trees.features == feature] for trees in forests]).astype(np.float32)
 
-    That is the nearer end, unless examples lie in between. They often do if a feature takes only a few values.
-    """
-    exact = (trees.thresholds - centre[trees.features]) / step[trees.features]
-    cell, moved = np.rint(exact).clip(-128, 127), np.zeros(len(exact))
-    limits = np.array([np.where(cell > -128, cell - 0.5, -np.inf), np.where(cell < 127, cell + 0.5, np.inf)])
-    starts, ends = limits * step[trees.features] + centre[trees.features]
-    leaning = 2 * (exact - cell).clip(-0.5, 0.5)
+
+def _ranks(
+    inputs: Sequence[tuple[str, Indices]], thresholds: Sequence[Singles], steps: Mapping[int, Singles]
+) -> tuple[dict[str, Ranks], Indices]:
+    """Each input's columns, and each feature's first. One that other layers read starts with a column of `steps`."""
+    ranks, place, start = {}, np.zeros(len(thresholds), np.intp), 0
+    for name, features in inputs:
+        columns: list[tuple[int, Singles]] = []
+        for own, at in enumerate(features.tolist()):
+            place[at], cuts = start + len(columns), thresholds[at]
+            columns += [(own, steps[at])] if at in steps else []
+            columns += [(own, cuts[i : i + COLUMN_THRESHOLDS]) for i in range(0, len(cuts), COLUMN_THRESHOLDS)]
+        ranks[name] = Ranks(len(features), columns or [(0, np.zeros(1, np.float32))])
+        start += len(ranks[name].columns)
+    return ranks, place
+
+
+def _on_ranks(trees: Trees, thresholds: Sequence[Singles], first: Indices) -> Trees:
+    rank = np.zeros(len(trees.features), np.intp)
     for feature in np.unique(trees.features):
-        at, values = trees.features == feature, np.sort(examples[:, feature])
-        start, cut, end = (np.searchsorted(values, each[at], "right") for each in (starts, trees.thresholds, ends))
-        moved[at] = cell[at] + np.where(cut - start + leaning[at] > end - cut - leaning[at], 0.5, -0.5)
-    return replace(trees, thresholds=moved)
+        rank[trees.features == feature] = thresholds[feature].searchsorted(_thresholds([trees], feature))
+    column, within = np.divmod(rank, COLUMN_THRESHOLDS)
+    return replace(trees, features=first[trees.features] + column, thresholds=within - 127.5)
+
+
+def _with_probes(examples: Mapping[str, NDArray], thresholds: Sequence[Singles]) -> dict[str, NDArray]:
+    random, rows = np.random.default_rng(0), as_rows(examples)
+    sides = (np.r_[cuts, np.nextafter(cuts, np.inf), usual] for cuts, usual in zip(thresholds, rows[0], strict=True))
+    return from_rows(np.vstack([rows, np.column_stack([random.choice(each, _PROBES) for each in sides])]), examples)
 
 
 def _code_results(
@@ -164,8 +190,9 @@ def _code_results(
         seen, users = seen.reshape(-1, len(trees.base)), {each.kind for each in model.consumers[name]}
         least, greatest = (trees.base + each.sum(axis=0) for each in trees.extremes())
         room = (_INNER_HEADROOM if users else _HEADROOM) * np.ptp(seen, axis=0)
+        whole = (room == 0) | (greatest - least < _WHOLE_RANGE * np.ptp(seen, axis=0))
         low, high = np.where(
-            room > 0, np.clip([seen.min(0) - room, seen.max(0) + room], least, greatest), [least, greatest]
+            ~whole, np.clip([seen.min(0) - room, seen.max(0) + room], least, greatest), [least, greatest]
         )
         returned = [output for output, value in model.outputs if value == name]
         if len(trees.base) > 1 and seen.min() > -1e-3 and np.allclose(seen.sum(axis=1), 1, atol=1e-3):
@@ -187,8 +214,9 @@ def _code_results(
 class _Writer:
     """Collects the nodes of the rewritten model, which start from one row of all features."""
 
-    def __init__(self, original: Model, width: int) -> None:
-        self.original, self.width = original, width
+    def __init__(self, original: Model, input_shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self.original, self.shapes = original, original.shapes | dict(input_shapes)
+        self.width = sum(math.prod(self.shapes[name]) for name in original.inputs)
         self.nodes: list[Node] = []
         self.constants: dict[str, NDArray] = {}
         self.made: dict[str, str] = {}
@@ -234,5 +262,5 @@ class _Writer:
         old = self.original
         shapes = {new: old.shapes[name] for name, new in self.made.items()}
         types = {new: old.types[name] for name, new in self.made.items()}
-        model = replace(old, nodes=self.nodes, outputs=outputs, shapes=old.shapes | shapes, types=old.types | types)
+        model = replace(old, nodes=self.nodes, outputs=outputs, shapes=self.shapes | shapes, types=old.types | types)
         return model.with_constants(self.constants)

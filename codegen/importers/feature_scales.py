@@ -16,6 +16,7 @@ from onnx import TensorProto
 from drivewatch.codegen.graph import FeatureScales, Graph
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx_file import Model, Node
+from drivewatch.codegen.importers.ranks import Ranks
 
 Floats = NDArray[np.float64]
 
@@ -28,13 +29,15 @@ class Rescaled:
 
     model: Model
     edges: Mapping[str, FeatureScales] = field(default_factory=dict)
+    ranks: Mapping[str, Ranks] = field(default_factory=dict)
+    """The inputs that come as floats, and that the rewritten model takes as columns of ranks."""
 
     def own_inputs(self, examples: Mapping[str, NDArray]) -> dict[str, NDArray]:
         """The original model's inputs, as the rewritten one takes them."""
         return {
             name: (values - edge.offsets) / edge.scales if (edge := self.edges.get(name)) else values
             for name, values in examples.items()
-        }
+        } | {name: ranks.coded(examples[name]) for name, ranks in self.ranks.items()}
 
     def attach(self, graph: Graph) -> Graph:
         """Make a graph of the rewritten model stand for the original, by giving its edges their feature scales."""
@@ -43,6 +46,8 @@ class Rescaled:
             if edge := self.edges.get(tensor.name):
                 scales = edge.scales * tensor.scale
                 found[tensor] = FeatureScales(scales, edge.offsets - scales * tensor.zero_point)
+            elif ranks := self.ranks.get(tensor.name):
+                graph = ranks.prepended(graph, tensor)
         return replace(graph, feature_scales=found)
 
 
@@ -82,7 +87,8 @@ def rescale_input(rescaled: Rescaled, name: str, examples: NDArray | None) -> Re
     for layer in layers if ranges else ():
         along = (_along(each.ravel()[chain.source], _feature_axis(layer)) for each in (centre, radius))
         model = _with_scaled_input(model, layer, *along)
-    return Rescaled(model, {**rescaled.edges, name: FeatureScales(radius / gain, (centre - offset) / gain)})
+    edge = FeatureScales(radius / gain, (centre - offset) / gain)
+    return replace(rescaled, model=model, edges={**rescaled.edges, name: edge})
 
 
 def rescale_output(rescaled: Rescaled, name: str, examples: NDArray | None) -> Rescaled:
@@ -106,7 +112,7 @@ def rescale_output(rescaled: Rescaled, name: str, examples: NDArray | None) -> R
         model = _replaced(model, layer, layer, {"Sub": centre, "Div": radius})
         centre, radius = (each.ravel()[chain.source] for each in ranges)
         gain, offset = gain * radius, gain * centre + offset
-    return Rescaled(model, {**rescaled.edges, name: FeatureScales(gain, offset)})
+    return replace(rescaled, model=model, edges={**rescaled.edges, name: FeatureScales(gain, offset)})
 
 
 def _follow(model: Model, start: str) -> _Chain:

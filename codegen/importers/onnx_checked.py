@@ -20,7 +20,7 @@ from drivewatch.codegen.builder import Quantization
 from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.codegen.graph import Gather, Graph, Rearrangement, Table
 from drivewatch.codegen.importers.agreement import OutputAgreement, Reference, summary
-from drivewatch.codegen.importers.calibration_data import Examples, hold_out, read_calibration, widened
+from drivewatch.codegen.importers.calibration_data import Examples, hold_out, moved, read_calibration, widened
 from drivewatch.codegen.importers.error_scores import HEADROOM, error_scores
 from drivewatch.codegen.importers.estimators import Estimator, is_estimator, read_estimator
 from drivewatch.codegen.importers.feature_coding import code_features
@@ -34,6 +34,8 @@ from drivewatch.codegen.importers.problems import Problems
 _LEAST_GAIN = 0.06
 """One scale is the simplest for firmware. Features get a scale each only if that takes this much off the error."""
 _CHOOSING_EXAMPLES = 100
+_MOVED_EXAMPLES = 512
+"""An estimator can be right on nearly all inputs and far off on a few, so it takes many to see its error."""
 _RANDOM_EXAMPLES, _RANDOM_VALUES = 32, 1 << 25
 """A large model gets fewer random examples, so that its layers compute about so many values in all."""
 _RANDOM_SPREAD_STEPS = 16
@@ -84,7 +86,11 @@ def _from_float(
 
     held_out, calibration = hold_out(examples)
     held, count = (len(each[model.inputs[0]]) for each in (held_out, calibration))
-    inputs = {name: np.concatenate([held_out[name], calibration[name][:_CHOOSING_EXAMPLES]]) for name in model.inputs}
+    choosing_on = {name: values[:_CHOOSING_EXAMPLES] for name, values in calibration.items()}
+    if estimator:
+        held_out, choosing_on = (moved(each, calibration, _MOVED_EXAMPLES) for each in (held_out, choosing_on))
+    inputs = {name: np.concatenate([held_out[name], choosing_on[name]]) for name in model.inputs}
+    compared = len(held_out[model.inputs[0]])
     reference = Reference([x.astype(np.float64) for x in inputs.values()], run_onnx(model, inputs))
     if not all(np.isfinite(values).all() for values in reference.outputs):
         raise InputError("the float model gives NaN or infinity for some calibration examples; check both")
@@ -100,7 +106,7 @@ def _from_float(
         return rescaled.attach(read_onnx(quantized))
 
     choosing = replace(
-        reference, inputs=[x[held:] for x in reference.inputs], outputs=[y[held:] for y in reference.outputs]
+        reference, inputs=[x[compared:] for x in reference.inputs], outputs=[y[compared:] for y in reference.outputs]
     )
     scores = error_scores(model, calibration)
     graph = _choose_scales(start, partial(convert, fixed=scores), choosing, calibration)
@@ -111,7 +117,7 @@ def _from_float(
     if estimator and estimator.labels and any(map(_needs_improving, first := choosing.compare(graph, slice(None)))):
         other = without_tails(model, estimator, calibration, convert)
         graph = other if other and _is_better(choosing.compare(other, slice(None)), first) else graph
-    outputs = reference.compare(graph, slice(held))
+    outputs = reference.compare(graph, slice(compared))
     require_good(
         outputs,
         f"in int8 it does not agree with the float model on the {held} examples held out of calibration",
@@ -160,7 +166,7 @@ def _choose_scales(
     The edges that `start` has rescaled already stay as they are.
     """
     with_inputs = start
-    for name in (name for name in start.model.inputs if name not in start.edges):
+    for name in (name for name in start.model.inputs if name not in {**start.edges, **start.ranks}):
         with_inputs = rescale_input(with_inputs, name, examples[name] if examples else None)
     try:
         graph = convert(start)

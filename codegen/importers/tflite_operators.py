@@ -20,6 +20,7 @@ from drivewatch.codegen.graph import (
     Pad,
     Pair,
     Pool,
+    Rank,
     Reduce,
     Reshape,
     Slice,
@@ -43,6 +44,8 @@ from drivewatch.codegen.tflite_names import (
     INTERPOLATE,
     NORMALIZATIONS,
     POOLS,
+    RANK,
+    RANK_TABLES,
     REDUCTIONS,
     SAME,
     SOFTMAXES,
@@ -264,10 +267,16 @@ def _interpolate(converter: Converter, node: Node) -> Tensor:
     return converter.add(Interpolate, node, converter.tensor(node), positions=positions)
 
 
+def _tables(converter: Converter, node: Node, fields: tuple[str, ...]) -> dict[str, Any]:
+    return {name: converter.operand(node, 1 + index).array() for index, name in enumerate(fields)}
+
+
+def _rank(converter: Converter, node: Node) -> Tensor:
+    return converter.add(Rank, node, converter.tensor(node), **_tables(converter, node, RANK_TABLES))
+
+
 def _forest(converter: Converter, node: Node) -> Tensor:
-    tables: dict[str, Any] = {
-        name: converter.operand(node, 1 + index).array() for index, name in enumerate(FOREST_TABLES)
-    }
+    tables = _tables(converter, node, FOREST_TABLES)
     (shift,) = converter.vector(node, 1 + len(tables))
     return converter.add(Forest, node, converter.tensor(node), **tables, shift=shift)
 
@@ -340,6 +349,7 @@ CONVERSIONS: dict[str, Conversion] = {
     "MIRROR_PAD": _mirror_pad,
     **dict.fromkeys(["RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR"], _resize),
     INTERPOLATE: _interpolate,
+    RANK: _rank,
     FOREST: _forest,
     **dict.fromkeys(["DEPTH_TO_SPACE", "SPACE_TO_DEPTH"], _shuffle),
     **dict.fromkeys(["CONCATENATION", "PACK"], _concat),

@@ -21,6 +21,7 @@ from drivewatch.codegen.graph import (
     Op,
     Pad,
     Pool,
+    Rank,
     Recurrent,
     Reduce,
     Reshape,
@@ -70,6 +71,8 @@ def apply(op: Op, operands: list[NDArray[np.int8]]) -> NDArray[np.integer]:
             return (np.argmin if op.smallest else np.argmax)(x, axis=op.axis + 1) + op.output.zero_point
         case Normalize():
             return nonlinear.normalize(op, x)
+        case Rank():
+            return _rank(op, float_order(np.ascontiguousarray(x).view("<f4")))
         case Forest():
             return _forest(op, x.reshape(-1, x.shape[-1]))
         case Gather():
@@ -97,6 +100,17 @@ def _reduce(op: Reduce, x: NDArray[np.int8]) -> NDArray[np.integer]:
         return getattr(x, op.kind)(axis=axes)
     total = x.sum(axis=axes, dtype=np.int64) - op.inputs[0].zero_point * scales.reduced_count(op)
     return rescale(total, scales.mean_multiplier(op)) + op.output.zero_point
+
+
+def float_order(values: NDArray[np.float32]) -> NDArray[np.int32]:
+    """Integers that compare as these floats do. Firmware compares those, and so needs no FPU."""
+    bits = values.view("<i4")
+    return np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+
+
+def _rank(op: Rank, features: NDArray[np.int32]) -> Integers:
+    parts = zip(op.features, np.split(float_order(op.thresholds), op.starts[1:-1]), strict=True)
+    return np.stack([thresholds.searchsorted(features[..., at]) for at, thresholds in parts], axis=-1) - 128
 
 
 def _forest(op: Forest, rows: NDArray[np.int8]) -> Integers:

@@ -6,7 +6,7 @@ import numpy as np
 
 from drivewatch.codegen import resizing, scales, shapes
 from drivewatch.codegen.builder import quantization_of
-from drivewatch.codegen.graph import ArgMax, Forest, Gather, Interpolate, Normalize, Pad, Slice, Table, Transpose
+from drivewatch.codegen.graph import ArgMax, Forest, Gather, Interpolate, Normalize, Pad, Rank, Slice, Table, Transpose
 from tests.codegen.graphs import WEIGHT_STYLES, Sketch
 
 SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 15, 16, 17)
@@ -62,7 +62,7 @@ def random_graph(seed, layers=None, kinds=tuple(LAYERS), single_input=False, cus
     if kinds == tuple(LAYERS) and draw.chance(0.15):
         draw.arg_max(tensors[-1])
     if kinds == tuple(LAYERS) and custom and draw.chance(0.15):
-        draw.unary(draw.forest(draw.one_of(tensors)))
+        draw.unary(draw.forest(draw.rank(draw.one_of(tensors))))
     used = {tensor for op in sketch.builder.ops for tensor in op.inputs}
     written = {state.written for state in sketch.states} - set(tensors)
     outputs = [op.output for op in sketch.builder.ops if op.output not in used | written or draw.chance(0.03)]
@@ -249,6 +249,21 @@ class _Draw:
     def arg_max(self, x):
         if x.shape[axis := self.between(1, len(x.shape) - 1)] <= 128:
             self.sketch.add(ArgMax, x, axis=axis, smallest=self.chance(0.3), quantization=(1.0, 0))
+
+    def rank(self, x):
+        """Any bytes will do as floats. A generator of its own leaves the rest of the graph as it would be without."""
+        if x.shape[-1] % 4:
+            return x
+        rng = np.random.default_rng(x.shape)
+        counts = rng.choice([1, 2, 7, 254, 255], x.shape[-1])
+        floats = (np.nan_to_num(rng.integers(-128, 128, 4 * count, np.int8).view("<f4")) for count in counts)
+        return self.sketch.add(
+            Rank,
+            x,
+            features=rng.integers(0, x.shape[-1] // 4, len(counts), np.int32),
+            starts=np.cumsum([0, *counts], dtype=np.int32),
+            thresholds=np.concatenate(list(map(np.sort, floats))),
+        )
 
     def forest(self, x):
         """Its trees may be bare leaves, and may share nodes. Over 256 nodes, their numbers need 16 bits."""

@@ -152,8 +152,8 @@ def test_trees_keep_the_thresholds_that_lie_beyond_the_examples(load):
 
 def test_long_tails_saturate_only_if_every_class_is_known_to_survive(load):
     features = np.exp(PLAIN).astype(np.float32)
-    model = forest().fit(features[TRAIN], CLASSES[TRAIN])
-    graph = load(model, features[TRAIN])
+    model = scaled(linear_model.LogisticRegression())
+    graph = load(model.fit(features[TRAIN], CLASSES[TRAIN]), features[TRAIN])
     assert "long tails" in graph.notes[0]
     assert same_labels(answers(graph, features[TEST])[0], model.predict(features[TEST])) >= 0.95
     with suppress(CheckError):
@@ -166,11 +166,32 @@ def test_features_of_any_size(load):
     assert same_labels(answers(load(model, features[TRAIN]), features[TEST])[0], model.predict(features[TEST])) >= 0.98
 
 
-def test_trees_are_exact_on_features_of_few_values(load):
-    counts = np.rint(PLAIN * [0.3, 1, 2, 3, 5, 8, 10, 1]).astype(np.int64)
-    model = forest().fit(counts[TRAIN], FAULTY[TRAIN])
-    _, probabilities = answers(load(model, counts[TRAIN]), counts[TRAIN])
-    np.testing.assert_allclose(probabilities, model.predict_proba(counts[TRAIN]), atol=1 / 255)
+@pytest.mark.parametrize("features", [np.exp(3 * PLAIN), np.rint(3 * PLAIN) / 7], ids=["long tails", "few values"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_trees_take_every_branch_as_onnxruntime_does(features, sign, load):
+    """The targets are noise, so a wrong branch shows. The few examples reach only a part of the leaves."""
+    features, scaler = features.astype(np.float32), preprocessing.StandardScaler()
+    model = make_pipeline(scaler, forest(ensemble.RandomForestRegressor, n_estimators=8))
+    model.fit(features[TRAIN], np.random.default_rng(0).normal(size=500))
+    scaler.scale_ *= sign
+    graph = load(proto := to_onnx(model, features[:1]), features[:12])
+    (ours,), (theirs,) = answers(graph, features), open_session(proto).run(None, {"X": features})
+    assert np.abs(ours - theirs.ravel()).max() < 0.6 * graph.feature_scales[graph.outputs[0]].scales
+
+
+def test_trees_share_their_features_with_other_layers(load):
+    members = [("linear", linear_model.LogisticRegression()), ("trees", forest())]
+    model = scaled(ensemble.VotingClassifier(members, voting="soft", flatten_transform=False))
+    _, probabilities = answers(load(model.fit(FEATURES[TRAIN], CLASSES[TRAIN])))
+    assert np.abs(probabilities - model.predict_proba(FEATURES[TEST])).mean() < 0.005
+
+
+def test_the_check_sees_what_the_training_examples_hide(load):
+    """No threshold lies near an example that the tree was fitted to, so those keep their values despite rounding."""
+    model = scaled(preprocessing.Normalizer(), tree.DecisionTreeRegressor(random_state=0))
+    model.fit(FEATURES[:60], np.random.default_rng(0).normal(size=60))
+    with pytest.raises(CheckError, match="of its spread"):
+        load(model, FEATURES[:60])
 
 
 @pytest.mark.parametrize("model", [scaled(linear_model.LogisticRegression()), scaled(forest())])
