@@ -180,6 +180,26 @@ class Forest(Op):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Proximity(Op):
+    """Adds to `bias` the weights of each vector, by how near it lies to the last axis, and shifts the sums right.
+
+    A sum that is not zero never becomes the zero point, since its sign may be a decision.
+    """
+
+    vectors: NDArray[np.int16]
+    """The points [vectors, features] on the input's scale, with VECTOR_BITS fractional bits."""
+    targets: NDArray[np.int32]
+    weights: NDArray[np.int32]
+    """Both are [vectors, outputs that a vector adds to]."""
+    bias: NDArray[np.int32]
+    shift: int
+    nearest: int = 0
+    """If this is set, so many of the nearest vectors count in full, and the others not at all."""
+    decay: float = 0.0
+    """Otherwise a vector counts by 2 ** (-decay * its squared distance in steps). This is a float32."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Concat(Op):
     """Joins tensors along an axis, without rescaling their values. Any input may be a constant."""
 
@@ -265,11 +285,12 @@ class Recurrent(Op):
 GATE_COUNTS = {"lstm": 4, "gru": 3, "rnn": 1}
 PIXEL = 1024
 FLOAT_BYTES = 4
+VECTOR_BITS = 6
 FOREST_SHIFT = 16
-"""The most fractional bits that a forest's sums have."""
+"""The most fractional bits that the sums of a `Forest` or a `Proximity` have."""
 
 Rearrangement = Concat | Pad | Reshape | Slice | Transpose
-Reduction = Pool | Reduce | ArgMax | Normalize | Softmax | Rank | Forest
+Reduction = Pool | Reduce | ArgMax | Normalize | Softmax | Rank | Forest | Proximity
 Operator = Conv | Dense | Recurrent | MatMul | Binary | Unary | Table | Reduction | Interpolate | Gather | Rearrangement
 """Every kind of operator. When one is added here, mypy names the `match` in `lower.py` that must handle it."""
 

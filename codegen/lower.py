@@ -20,6 +20,7 @@ from drivewatch.codegen.graph import (
     Operator,
     Pad,
     Pool,
+    Proximity,
     Rank,
     Recurrent,
     Reduce,
@@ -33,7 +34,7 @@ from drivewatch.codegen.graph import (
 )
 from drivewatch.codegen.kernels.affine import affine, affine_chains
 from drivewatch.codegen.kernels.elementwise import ramp, table
-from drivewatch.codegen.kernels.forest import forest, rank
+from drivewatch.codegen.kernels.estimators import forest, proximity, rank
 from drivewatch.codegen.kernels.geometry import Axis, Geometry
 from drivewatch.codegen.kernels.kernel_set import Candidate, KernelSet
 from drivewatch.codegen.kernels.lines import arg_max, matrix_product, normalize
@@ -143,6 +144,8 @@ def _candidates(op: Operator, sources: tuple[Buffer, ...], target: Buffer, kerne
             return [[rank(op, source, target)]]
         case Forest():
             return [[forest(op, source, target)]]
+        case Proximity():
+            return [[proximity(op, source, target)]]
         case Gather():
             return [[gather(op, source, target)]]
         case Interpolate():

@@ -23,6 +23,7 @@ from drivewatch.codegen.graph import (
     Pad,
     Pair,
     Pool,
+    Proximity,
     Rank,
     Recurrent,
     Reduce,
@@ -95,6 +96,9 @@ def output_shape(op: Op) -> Shape:
         case Forest():
             inside = bool(shape and ((op.features >= 0) & (op.features < shape[-1])).all())
             require(inside, f"its trees read features outside the shape {shape}")
+            return *shape[:-1], len(op.bias)
+        case Proximity():
+            require(shape and op.vectors.shape[1:] == shape[-1:], f"its vectors do not fit the shape {shape}")
             return *shape[:-1], len(op.bias)
         case Gather():
             inside = 0 <= op.axis < len(shape) and all(0 <= index < shape[op.axis] for index in op.indices)

@@ -16,6 +16,7 @@ from drivewatch.codegen.graph import (
     Operator,
     Pad,
     Pool,
+    Proximity,
     Rank,
     Recurrent,
     Reduce,
@@ -79,6 +80,9 @@ def _action(op: Operator) -> str:
             return "The rank of each float among its thresholds"
         case Forest():
             return f"The sum of {len(op.roots)} decision trees"
+        case Proximity():
+            how = f"the {op.nearest} nearest" if op.nearest else "a radial kernel"
+            return f"The sum of the weights of {len(op.vectors)} vectors, by {how}"
         case Interpolate():
             return "A bilinear interpolation"
         case Concat() | Gather() | Pad() | Reshape() | Slice() | Transpose():

@@ -21,6 +21,7 @@ NORMALIZATIONS = {"L2_NORMALIZATION": "l2", "drivewatch.rms_norm": "rms", "drive
 FOREST = "drivewatch.forest"
 FOREST_TABLES = ("roots", "targets", "features", "thresholds", "children", "leaves", "bias")
 RANK, RANK_TABLES = "drivewatch.rank", ("features", "starts", "thresholds")
+PROXIMITY, PROXIMITY_TABLES = "drivewatch.proximity", ("vectors", "targets", "weights", "bias")
 INTERPOLATE = "drivewatch.interpolate"
 """Names in lower case are custom operators, for what TFLite cannot express. Only drivewatch reads them."""
 LSTM, RECURRENT = "UNIDIRECTIONAL_SEQUENCE_LSTM", "drivewatch.recurrent"

@@ -28,6 +28,7 @@ from drivewatch.codegen.graph import (
     Pad,
     Pair,
     Pool,
+    Proximity,
     Rank,
     Recurrent,
     Reduce,
@@ -50,6 +51,8 @@ from drivewatch.codegen.tflite_names import (
     LSTM,
     NORMALIZATIONS,
     POOLS,
+    PROXIMITY,
+    PROXIMITY_TABLES,
     RANK,
     RANK_TABLES,
     RECURRENT,
@@ -244,6 +247,9 @@ def _write_op(file: _File, op: Op) -> None:
             file.operator(op, RANK, file.tables(op, RANK_TABLES))
         case Forest():
             file.operator(op, FOREST, [*file.tables(op, FOREST_TABLES), *integers([op.shift])])
+        case Proximity():
+            decay = file.constant(f"{op.name}/decay", np.array([op.decay], np.float32))
+            file.operator(op, PROXIMITY, [*file.tables(op, PROXIMITY_TABLES), *integers([op.shift, op.nearest]), decay])
         case Gather():
             file.operator(op, "GATHER", integers(op.indices), "Gather", Axis=op.axis)
         case Interpolate() if mode := _resizing_mode(op):

@@ -16,6 +16,7 @@ from drivewatch.codegen.graph import (
     Normalize,
     Op,
     Pad,
+    Proximity,
     Rank,
     Recurrent,
     Reduce,
@@ -107,6 +108,8 @@ def verify_op(op: Op) -> None:
             _verify_ranks(op)
         case Forest():
             _verify_forest(op)
+        case Proximity():
+            _verify_proximity(op)
         case Table():
             require(op.values.dtype == np.int8 and op.values.shape == (256,), "its table is not of 256 int8 values")
         case Normalize():
@@ -135,6 +138,16 @@ def _verify_ranks(op: Rank) -> None:
     require(typed and fit and np.isin(np.diff(op.starts), range(1, 256)).all(), "its tables do not fit each other")
     falling = 1 + np.flatnonzero(~(op.thresholds[1:] >= op.thresholds[:-1]))
     require(np.isin(falling, op.starts).all(), "its thresholds do not ascend")
+
+
+def _verify_proximity(op: Proximity) -> None:
+    typed = op.vectors.dtype == np.int16 and op.weights.dtype == op.bias.dtype == np.int32 and op.weights.ndim == 2
+    fit = op.targets.shape == op.weights.shape and 0 <= op.nearest <= len(op.vectors) == len(op.weights)
+    require(typed and fit and op.weights.size and op.bias.ndim == 1, "its tables do not fit each other")
+    require(0 <= op.targets.min() <= op.targets.max() < len(op.bias), "a vector adds to no output")
+    require(op.nearest or 1e-12 < op.decay < 1e3, "its kernel is too wide or too narrow for its input's scale")
+    largest = np.abs(op.bias * 1.0) + np.bincount(op.targets.ravel(), np.abs(op.weights.ravel() * 1.0), len(op.bias))
+    require(0 < op.shift <= FOREST_SHIFT and largest.max() < 2**31 - 2**op.shift, "its sums overflow 32 bits")
 
 
 def _verify_forest(op: Forest) -> None:

@@ -4,7 +4,8 @@ import hashlib
 import math
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -29,14 +30,18 @@ Examples = dict[str, NDArray[np.float32]]
 
 def read_calibration(path: Path, inputs: dict[str, Shape]) -> Examples:
     """Read an array [examples, *shape] for each of the model's inputs."""
-    try:
+    with _naming(path):
         arrays = _by_input(_load(path), list(inputs))
         examples = {name: _examples(name, arrays[name], shape) for name, shape in inputs.items()}
         if len(counts := {len(each) for each in examples.values()}) > 1:
             raise InputError(f"the inputs have different numbers of examples: {sorted(counts)}")
-    except InputError as error:
-        raise InputError(f"calibration data {path}: {error}") from error
     return examples
+
+
+def example_shapes(path: Path, names: list[str]) -> dict[str, Shape]:
+    """The shape of one example of each input."""
+    with _naming(path):
+        return {name: array.shape[1:] for name, array in _by_input(_load(path), names).items()}
 
 
 def hold_out(examples: Examples) -> tuple[Examples, Examples]:
@@ -88,6 +93,14 @@ def widened(examples: NDArray[np.float32]) -> NDArray[np.float32]:
     if examples.size >= _MANY_VALUES:
         further = further.clip(examples.min(), examples.max())
     return np.concatenate([examples, further])
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"calibration data {path}: {error}") from error
 
 
 def _load(path: Path) -> dict[str, NDArray]:

@@ -1,6 +1,6 @@
 """Spells the operators of the domain ai.onnx.ml as plain ONNX operators and sums of trees."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +9,15 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from drivewatch.codegen.importers.onnx_runtime import open_session
 from drivewatch.codegen.importers.problems import UnsupportedError, support
-from drivewatch.codegen.importers.trees import ML_DOMAIN, TREES, Trees
+from drivewatch.codegen.importers.proximity import Vectors
+from drivewatch.codegen.importers.trees import ML_DOMAIN, ML_OPSET, TREES, Trees
 
 Attributes = dict[str, Any]
 
-_LOGIT_LIMIT = 6.5
+LOGIT_LIMIT = 6.5
 """Beyond this, a sigmoid rounds to 0 or 1 in int8. Clamping there gives the logit a finer scale."""
-_EXPONENT_LIMIT = 7.0
-"""The same for a radial kernel, which is 0 in int8 below minus this."""
 _TIE = 1e-5
 """This much is added to the first of two classes, so that it wins a tied vote as it does in scikit-learn."""
 _ENCODE = "it encodes categories; do that outside the model, and give each category a feature of 0 or 1"
@@ -32,8 +32,8 @@ _WAYS_OUT = {
     "ReduceProd": "it makes polynomial features; compute them outside the model, or train an MLP instead",
     "CumSum": "it takes a weighted median, as an AdaBoostRegressor does; train gradient-boosted trees instead",
     "Scan": (
-        "it measures the distance to every training example, as nearest neighbours and Gaussian processes do; "
-        "train a forest or an MLP instead"
+        "it weighs training examples by their distance, as a Gaussian process does, or by another than the Euclidean "
+        "one; train nearest neighbours with the default weights and metric, or a radial SVM"
     ),
 }
 
@@ -52,14 +52,13 @@ def labels_of(attributes: Attributes) -> list[Any]:
 
 
 class Rewriter:
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: onnx.GraphProto, opset: int) -> None:
+        self.opsets = [helper.make_opsetid("", opset), helper.make_opsetid(ML_DOMAIN, ML_OPSET)]
         self.nodes: list[onnx.NodeProto] = []
         self.tensors = {tensor.name: tensor for tensor in graph.initializer}
-        self.signed = {node.input[0] for node in graph.node if node.op_type == "Sign"}
-        """The values of which the model takes the sign."""
-        self.signed |= {
-            node.input[0] for node in graph.node if node.op_type == "Cast" and node.output[0] in self.signed
-        }
+        self.originals = list(graph.node)
+        self.replaced: dict[str, str] = {}
+        """For a value that the file computes in many steps, the value that gives it in few."""
         self.forests: dict[str, Trees] = {}
         """The trees of each sum, by the name of its result. Its node gets their attributes last."""
         self.normalized: dict[str, str] = {}
@@ -68,6 +67,10 @@ class Rewriter:
 
     def rewrite(self, node: onnx.NodeProto) -> None:
         self.node = node
+        if node.op_type == "Scan":
+            _nearest_neighbours(self, attributes_of(node), *node.input)
+        if node.output[0] in self.replaced:
+            node = helper.make_node("Identity", [self.replaced[node.output[0]]], node.output, node.name)
         if node.op_type == "MatMul" and (weights := self.constant(node.input[1])) is not None and weights.ndim == 1:
             column = self.add("MatMul", node.input[0], weights[:, np.newaxis])  # Only a matrix makes a dense layer.
             node = helper.make_node("Identity", [self.add("Reshape", column, [-1])], node.output, node.name)
@@ -78,6 +81,26 @@ class Rewriter:
         for result, name in zip([results] if isinstance(results, str) else results, node.output, strict=True):
             self.nodes.append(helper.make_node("Identity", [result], [name], node.name))
             self.normalized |= {name: self.normalized[result]} if result in self.normalized else {}
+
+    def after(self, name: str) -> Iterator[onnx.NodeProto]:
+        """The file's nodes that depend on a value, in order."""
+        reached = {name}
+        for node in self.originals:
+            if reached.intersection(node.input):
+                reached.update(node.output)
+                yield node
+
+    def evaluated(self, steps: Sequence[onnx.NodeProto], start: str, values: NDArray, end: str) -> NDArray | None:
+        """The value `end` that these nodes make from the `values` of `start`. None if they need anything else."""
+        inputs = [helper.make_tensor_value_info(start, helper.np_dtype_to_tensor_dtype(values.dtype), None)]
+        graph = helper.make_graph(steps, "steps", inputs, [onnx.ValueInfoProto(name=end)], self.initializers(steps))
+        for node in graph.node:  # The steps of one layer share its name, which onnxruntime does not allow.
+            node.ClearField("name")
+        try:
+            session = open_session(helper.make_model_gen_version(graph, opset_imports=self.opsets))
+            return np.asarray(session.run(None, {start: values})[0])
+        except Exception:  # onnxruntime's errors have no narrower base class.
+            return None
 
     def require_plain(self, node: onnx.NodeProto) -> None:
         distances = node.op_type == "Gemm" and any(name and name not in self.tensors for name in node.input[2:])
@@ -98,7 +121,8 @@ class Rewriter:
                 self.tensors[name] = numpy_helper.from_array(
                     values.astype("f4" if values.dtype.kind == "f" else "i8"), name
                 )
-        self.nodes.append(helper.make_node(kind, inputs, [output], self.node.name or output, **attributes))
+        outputs = [f"{output}/values", output] if kind == "TopK" else [output]
+        self.nodes.append(helper.make_node(kind, inputs, outputs, self.node.name or output, **attributes))
         return output
 
     def constant(self, name: str) -> NDArray | None:
@@ -120,7 +144,7 @@ class Rewriter:
         if kind == "NONE":
             return scores
         if opposite:
-            scores = self.add("Min", self.add("Max", scores, -_LOGIT_LIMIT), _LOGIT_LIMIT)
+            scores = self.add("Min", self.add("Max", scores, -LOGIT_LIMIT), LOGIT_LIMIT)
         result = self.add("Softmax", scores, axis=1) if kind == "SOFTMAX" else self.add("Sigmoid", scores)
         self.normalized[result] = result
         if kind == "LOGISTIC" and not opposite:  # A quotient of small sigmoids would be too coarse in int8.
@@ -189,19 +213,17 @@ def _decisions(r: Rewriter, attributes: Attributes, x: str, duals: NDArray) -> s
     if kernel == b"LINEAR":
         return r.linear(x, duals @ vectors, rho)
     if kernel == b"RBF":
-        # The exponent -gamma * |x - v|^2 is linear in x and |x|^2, so one dense layer gives it for every vector v.
-        unit = np.abs(vectors).max() / np.square(vectors).sum(axis=1).max()
-        square = r.add("Mul", r.add("MatMul", x, r.add("Transpose", x)), unit)
-        weights = gamma * np.column_stack([2 * vectors, np.full(len(vectors), -1 / unit)])
-        exponents = r.linear(r.add("Concat", x, square, axis=1), weights, -gamma * np.square(vectors).sum(axis=1))
-        return r.linear(r.add("Exp", r.add("Max", exponents, -_EXPONENT_LIMIT)), duals, rho)
+        return Vectors(vectors, duals.T, rho, gamma).spelled(r.add, x)
     products = r.linear(x, gamma * vectors, offset)
     return r.linear(r.add("Pow", products, degree) if kernel == b"POLY" else r.add("Tanh", products), duals, rho)
 
 
 def _svm_regressor(r: Rewriter, attributes: Attributes, x: str) -> str:
-    one_class = attributes.get("one_class") or r.node.output[0] in r.signed
-    support(not one_class, "a one-class SVM would miss faults that saturate its int8 inputs; train an isolation forest")
+    one_class = attributes.get("one_class") or "Sign" in (node.op_type for node in r.after(r.node.output[0]))
+    support(
+        not one_class or (attributes.get("kernel_type") == b"RBF" and not attributes.get("one_class")),
+        "this one-class SVM would miss faults that saturate its int8 inputs; train one with kernel='rbf'",
+    )
     return r.transformed(_decisions(r, attributes, x, np.reshape(attributes["coefficients"], (1, -1))), attributes)
 
 
@@ -222,8 +244,34 @@ def _svm_classifier(r: Rewriter, attributes: Attributes, x: str) -> tuple[str, s
     support(not attributes.get("prob_a"), "its probabilities take an iteration; train it with probability=False")
     scores, classes = _decisions(r, attributes, x, duals), np.arange(len(counts))[:, np.newaxis]
     wins = r.add("Cast", r.add("Greater", scores, 0.0), to=TensorProto.FLOAT)
-    votes = r.linear(wins, 1.0 * (classes == first) - (classes == second), classes.ravel())
+    votes = r.linear(wins, sides := 1.0 * (classes == first) - (classes == second), classes.ravel())
+    # By default scikit-learn scores each class by its votes, and by less than a third of a vote for its decisions.
+    later = list(r.after(r.node.output[1]))
+    if {"Less", "Abs"} <= {node.op_type for node in later} and (quotient := _first(later, "Div")):
+        confidence = r.add("Div", r.add("Softsign", r.linear(scores, sides, 0)), 3.0)
+        r.replaced[next(r.after(quotient.output[0])).output[0]] = r.add("Add", votes, confidence)
     return r.labelled(r.add("ArgMax", votes, axis=1, keepdims=0), attributes), scores
+
+
+def _nearest_neighbours(r: Rewriter, attributes: Attributes, x: str, *operands: str) -> None:
+    """Replace the votes or the mean of the nearest training examples. Any other loop stays, and is refused."""
+    later, loop = list(r.after(r.node.output[-1])), {node.op_type for node in attributes["body"].node}
+    nearest, end = _first(later, "TopK"), _first(later, "Concat", "ReduceMean")
+    if not (nearest and end) or loop != {"Identity", "Sub", "ReduceSumSquare"} or any(r.after(nearest.output[0])):
+        return
+    points, count = r.constant(operands[0]), r.constant(nearest.input[-1])
+    if points is None or count is None:
+        return
+    steps = list(r.after(nearest.output[1]))
+    alone = np.arange(len(points), dtype=np.int64)[:, np.newaxis].repeat(count.item(), axis=1)
+    if (results := r.evaluated(steps[: steps.index(end) + 1], nearest.output[1], alone, end.output[0])) is not None:
+        weights = results.reshape(len(points), -1) / count.item()
+        vectors = Vectors(points, weights, np.zeros(weights.shape[1]), nearest=count.item())
+        r.replaced[end.output[0]] = vectors.spelled(r.add, x)
+
+
+def _first(nodes: Iterable[onnx.NodeProto], *kinds: str) -> onnx.NodeProto | None:
+    return next((node for node in nodes if node.op_type in kinds), None)
 
 
 def _tree_regressor(r: Rewriter, attributes: Attributes, x: str) -> str:

@@ -22,7 +22,7 @@ from drivewatch.codegen.importers.forest_sums import merge_forests
 from drivewatch.codegen.importers.onnx_file import OLDEST_OPSET, Model
 from drivewatch.codegen.importers.onnx_runtime import open_session
 from drivewatch.codegen.importers.problems import MALFORMED, Problems
-from drivewatch.codegen.importers.trees import ML_DOMAIN, ML_OPSET
+from drivewatch.codegen.importers.trees import ML_DOMAIN
 
 _WIDE = (TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 _FAITHFUL = 0.8
@@ -92,15 +92,13 @@ def read_estimator(original: onnx.ModelProto) -> Estimator:
     try:
         _use_float32(proto.graph)
         labels = _take_labels(proto.graph)
-        rewriter, problems = Rewriter(proto.graph), Problems()
+        opsets = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
+        rewriter, problems = Rewriter(proto.graph, max([OLDEST_OPSET + 2, *opsets])), Problems()
         for node in _needed(proto.graph, list(proto.graph.node)):
             with problems.of_layer(node.name or node.output[0], node.op_type):
                 rewriter.rewrite(node)
         problems.raise_any()
-        opset = max(
-            [OLDEST_OPSET + 2, *(each.version for each in proto.opset_import if each.domain in ("", "ai.onnx"))]
-        )
-        nodes = _needed(proto.graph, merge_forests(rewriter, opset))
+        nodes = _needed(proto.graph, merge_forests(rewriter))
     except MALFORMED as error:
         raise InputError(f"the model is damaged ({error}); copy or export it again") from error
     for node in {node.op_type: node for node in reversed(nodes)}.values():  # One step can be hundreds of nodes.
@@ -108,9 +106,8 @@ def read_estimator(original: onnx.ModelProto) -> Estimator:
             rewriter.require_plain(node)
     problems.raise_any()
     graph = helper.make_graph(nodes, "estimator", proto.graph.input, proto.graph.output, rewriter.initializers(nodes))
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(ML_DOMAIN, ML_OPSET)]
     notes = (_MISSING,) if any(node.op_type == "Imputer" for node in original.graph.node) else ()
-    return Estimator(original, helper.make_model(graph, opset_imports=opsets), labels, notes)
+    return Estimator(original, helper.make_model(graph, opset_imports=rewriter.opsets), labels, notes)
 
 
 def _use_float32(graph: onnx.GraphProto) -> None:

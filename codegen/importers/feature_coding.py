@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from drivewatch.codegen import scales
 from drivewatch.codegen.builder import Quantization, quantization_for
+from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.graph import FeatureScales
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.calibration_data import as_rows, from_rows
+from drivewatch.codegen.importers.estimator_layers import LOGIT_LIMIT
 from drivewatch.codegen.importers.feature_scales import Rescaled
 from drivewatch.codegen.importers.onnx import check_float_onnx
 from drivewatch.codegen.importers.onnx_file import Model, Node, to_proto
@@ -35,6 +37,8 @@ _HEADROOM = 0.25
 """The result of trees may pass the range seen by this share of it at each end, if their leaves reach so far."""
 _INNER_HEADROOM = 2
 """The same for a result that the model goes on with, as an isolation forest's path length, which faults shorten."""
+_LOGIT_HEADROOM = 0.1
+"""The largest logit of a new input may lie by this share of its range below that of every example."""
 _WHOLE_RANGE = 3
 """A result gets all the range of its leaves, as a forest's usually does, if that is at most so many times wider."""
 
@@ -66,8 +70,10 @@ def code_features(
         node: _on_features(forests[node], columns[node.inputs[0]]) for node in forests if node.inputs[0] in columns
     }
     read = {name for node in rest if node not in direct for name in node.inputs} | {name for _, name in model.outputs}
-    step, centre = _coding(as_rows(clipped or examples))
-    place, ranks, edges = np.arange(len(step)), {}, {}
+    step, centre = _coding(as_rows(spanned := clipped or examples))
+    place, probed = np.arange(len(step)), examples
+    ranks: dict[str, Ranks] = {}
+    edges: dict[str, FeatureScales] = {}
     if direct:
         computed = {int(each) for name in read & columns.keys() for each in columns[name].source.flat}
         steps = {at: (centre[at] + step[at] * np.arange(-127.5, 127)).astype(np.float32) for at in computed}
@@ -75,11 +81,12 @@ def code_features(
         ranks, place = _ranks([(name, columns[name].source.ravel()) for name in model.inputs], thresholds, steps)
         first = place + np.isin(np.arange(len(step)), list(computed))
         forests |= {node: _on_ranks(trees, thresholds, first) for node, trees in direct.items()}
-        examples = _with_probes(examples, thresholds)
+        probed = _with_probes(examples, thresholds)
     else:
         edges = {name: FeatureScales(step[columns[name].source], centre[columns[name].source]) for name in model.inputs}
-    results, fixed = _code_results(model, forests, examples)
-    writer = _Writer(model, {name: (1, len(each.columns)) for name, each in ranks.items()})
+    results, fixed = _code_results(model, forests, probed)
+    fixed |= _code_logits(model, probed if direct else spanned)
+    writer = _Writer(model, Rescaled(model, edges, ranks).own_inputs(spanned))
     coded = {
         name: replace(
             each,
@@ -98,6 +105,21 @@ def code_features(
     outputs = [(name, writer.value(value, coded)) for name, value in model.outputs]
     rewritten = check_float_onnx(to_proto(writer.model(outputs)))
     return Rescaled(rewritten, edges | results, ranks), fixed | dict.fromkeys([*model.inputs, _FEATURES], _STEPS)
+
+
+def with_outliers(model: Model, examples: dict[str, NDArray]) -> dict[str, NDArray]:
+    """Add examples so far out that a one-class machine flags every input which saturates at their range."""
+    columns, rows = _trace(model), as_rows(examples)
+    for node in (node for node in fuse_patterns(model).nodes if node.kind == "Proximity"):
+        if (corners := node.attributes["vectors"].outliers()) is None:
+            continue
+        if not (read := columns.get(node.inputs[0])):
+            raise InputError(
+                "a one-class SVM would miss faults that saturate the int8 layers before it; put only scalers before it"
+            )
+        rows = np.vstack([rows, rows[:2]])
+        rows[-2:, read.source.ravel()] = (corners - read.offset) / read.gain
+    return from_rows(rows, examples)
 
 
 def _trace(model: Model) -> dict[str, _Columns]:
@@ -211,12 +233,24 @@ def _code_results(
     return edges, fixed
 
 
+def _code_logits(model: Model, examples: Mapping[str, NDArray]) -> dict[str, Quantization]:
+    """Logits far below the largest have no probability, so they may saturate, which gives the others finer steps."""
+    users = {name: {node.kind for node in nodes} for name, nodes in model.consumers.items()}
+    names = [name for name, kinds in users.items() if kinds - {"ArgMax"} == {"Softmax"} and not model.is_output(name)]
+    fixed, results = {}, run_onnx(replace(model, outputs=[(name, name) for name in names]), examples) if names else []
+    for name, logits in zip(names, results, strict=True):
+        largest = logits.max(axis=-1)
+        least = largest.min() - _LOGIT_HEADROOM * np.ptp(largest) - LOGIT_LIMIT
+        fixed[name] = quantization_for(max(least, logits.min()), largest.max())
+    return fixed
+
+
 class _Writer:
     """Collects the nodes of the rewritten model, which start from one row of all features."""
 
-    def __init__(self, original: Model, input_shapes: Mapping[str, tuple[int, ...]]) -> None:
-        self.original, self.shapes = original, original.shapes | dict(input_shapes)
-        self.width = sum(math.prod(self.shapes[name]) for name in original.inputs)
+    def __init__(self, original: Model, examples: Mapping[str, NDArray]) -> None:
+        self.original, self.mean = original, as_rows(examples).mean(axis=0)
+        self.shapes = original.shapes | {name: values.shape[1:] for name, values in examples.items()}
         self.nodes: list[Node] = []
         self.constants: dict[str, NDArray] = {}
         self.made: dict[str, str] = {}
@@ -243,15 +277,18 @@ class _Writer:
         weights = node.attributes.get("alpha", 1.0) * model.constants[node.inputs[1]].astype(np.float64)
         weights = weights.T if node.attributes.get("transB") else weights
         bias = first.offset @ weights + node.attributes.get("beta", 1.0) * model.parameter(node, 2, default=0)
-        folded = np.zeros((self.width, weights.shape[1]))
+        folded = np.zeros((len(self.mean), weights.shape[1]))
         np.add.at(folded, first.source[0], first.gain.T * weights)
-        self.add("Gemm", node.outputs[0], _FEATURES, folded, bias[0], name=node.name)
+        # A feature with a long tail lies far from its int8 0, so the bias makes up for the rounding of its weights.
+        unit = np.maximum(np.abs(folded).max(axis=0) / 127, np.finfo(np.float32).tiny)
+        rounded = np.rint(folded / unit) * unit
+        self.add("Gemm", node.outputs[0], _FEATURES, rounded, bias[0] + self.mean @ (folded - rounded), name=node.name)
 
     def value(self, name: str, coded: Mapping[str, _Columns]) -> str:
         """Compute scaled features for a layer that cannot fold them in."""
         if (each := coded.get(name)) and name not in self.made:
             row, ones = _FEATURES, np.ones(each.source.size)
-            if not np.array_equal(each.source.ravel(), np.arange(self.width)):
+            if not np.array_equal(each.source.ravel(), np.arange(len(self.mean))):
                 row = self.add("Gather", f"{name}/chosen", row, each.source.ravel(), axis=1)
             operands = each.gain.ravel(), each.offset.ravel(), 0 * ones, ones
             row = self.add("BatchNormalization", f"{name}/scaled", row, *operands, epsilon=0.0)

@@ -7,14 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import helper
 
 from drivewatch.codegen.importers.estimator_layers import Rewriter, attributes_of
-from drivewatch.codegen.importers.onnx_runtime import open_session
-from drivewatch.codegen.importers.trees import ML_DOMAIN, ML_OPSET, TREES, Trees
+from drivewatch.codegen.importers.trees import ML_DOMAIN, TREES, Trees
 
 
-def merge_forests(rewriter: Rewriter, opset: int) -> list[onnx.NodeProto]:
+def merge_forests(rewriter: Rewriter) -> list[onnx.NodeProto]:
     """The rewriter's nodes, with each sum of functions of single trees as one node, and every tree written out."""
     producers = {name: node for node in rewriter.nodes for name in node.output}
     roots: dict[str, str] = {}
@@ -33,7 +32,7 @@ def merge_forests(rewriter: Rewriter, opset: int) -> list[onnx.NodeProto]:
             roots |= dict.fromkeys(node.output, root)
             members[root].append(node)
         elif node.op_type == "Sum" and len(sources) == len(node.input) and all(sources):
-            terms = [_term(rewriter, producers, roots[name], members[roots[name]], name, opset) for name in node.input]
+            terms = [_term(rewriter, producers, roots[name], members[roots[name]], name) for name in node.input]
             found = [term for term in terms if term]
             if len(found) == len(terms) and len({(source, len(trees.base)) for source, trees in found}) == 1:
                 rewriter.forests[node.output[0]] = Trees.joined([trees for _, trees in found])
@@ -47,12 +46,7 @@ def merge_forests(rewriter: Rewriter, opset: int) -> list[onnx.NodeProto]:
 
 
 def _term(
-    rewriter: Rewriter,
-    producers: dict[str, onnx.NodeProto],
-    root: str,
-    steps: list[onnx.NodeProto],
-    end: str,
-    opset: int,
+    rewriter: Rewriter, producers: dict[str, onnx.NodeProto], root: str, steps: list[onnx.NodeProto], end: str
 ) -> tuple[str, Trees] | None:
     """The features that a term of the sum reads, and a tree that gives the term. None if it cannot be computed."""
     trees, source = rewriter.forests[root], producers[root].input[0]
@@ -63,18 +57,7 @@ def _term(
                 break
             trees = replace(trees, features=columns[trees.features])
         source = before.input[0]
-    inputs, outputs = [helper.make_tensor_value_info(root, TensorProto.FLOAT, None)], [onnx.ValueInfoProto(name=end)]
-    graph = helper.make_graph(steps, "leaves", inputs, outputs, rewriter.initializers(steps))
-    for node in graph.node:  # The steps of one layer share its name, which onnxruntime does not allow.
-        node.ClearField("name")
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(ML_DOMAIN, ML_OPSET)]
-    try:
-        session = open_session(helper.make_model_gen_version(graph, opset_imports=opsets))
-        (leaves,) = session.run(None, {root: (trees.leaves + trees.base).astype(np.float32)})
-    except (
-        Exception
-    ):  # onnxruntime's errors have no narrower base class. The steps then stay, and are judged as layers.
-        return None
-    if leaves.shape[:-1] != (len(trees.leaves),):
-        return None
+    leaves = rewriter.evaluated(steps, root, (trees.leaves + trees.base).astype(np.float32), end)
+    if leaves is None or leaves.shape[:-1] != (len(trees.leaves),):
+        return None  # The steps then stay, and are judged as layers.
     return source, replace(trees, leaves=leaves.astype(np.float64), base=np.zeros(leaves.shape[1]))

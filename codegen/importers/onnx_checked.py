@@ -6,6 +6,7 @@ Reading an ONNX model always rounds something, so the graph is compared with onn
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,10 +21,17 @@ from drivewatch.codegen.builder import Quantization
 from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.codegen.graph import Gather, Graph, Rearrangement, Table
 from drivewatch.codegen.importers.agreement import OutputAgreement, Reference, summary
-from drivewatch.codegen.importers.calibration_data import Examples, hold_out, moved, read_calibration, widened
+from drivewatch.codegen.importers.calibration_data import (
+    Examples,
+    example_shapes,
+    hold_out,
+    moved,
+    read_calibration,
+    widened,
+)
 from drivewatch.codegen.importers.error_scores import HEADROOM, error_scores
 from drivewatch.codegen.importers.estimators import Estimator, is_estimator, read_estimator
-from drivewatch.codegen.importers.feature_coding import code_features
+from drivewatch.codegen.importers.feature_coding import code_features, with_outliers
 from drivewatch.codegen.importers.feature_scales import Rescaled, rescale_input, rescale_output
 from drivewatch.codegen.importers.long_tails import without_tails
 from drivewatch.codegen.importers.onnx import check_float_onnx, convert_quantized, parse_onnx, read_onnx
@@ -44,8 +52,8 @@ _NETWORK_REMEDY = (
     "standardise the features outside the model, or train with quantization and export the quantized model."
 )
 _ESTIMATOR_REMEDY = (
-    "train on the logarithm of any feature with a long tail, use more or shallower trees, or give an SVC of many "
-    "classes decision_function_shape='ovo'."
+    "train on the logarithm of any feature with a long tail, or do the steps before any trees, such as PCA, outside "
+    "the model."
 )
 _WIDEN = "To tell larger errors apart, add examples of faults to the calibration data."
 _HEADROOM = f"The model sums an error, which saturates at {HEADROOM} times the examples' largest. {_WIDEN}"
@@ -56,6 +64,7 @@ _NO_HEADROOM = (
 
 def convert_checked(proto: onnx.ModelProto, calibration: Path | None) -> tuple[Graph, dict[str, Any]]:
     """The graph, and its agreement with the file for the report. Raises CheckError where that is poor."""
+    proto = _with_fixed_shapes(proto, calibration) if calibration else proto
     estimator = read_estimator(proto) if is_estimator(proto) else None
     proto = estimator.plain if estimator else proto
     if calibration is None:
@@ -79,6 +88,21 @@ def convert_island(proto: onnx.ModelProto) -> tuple[Graph, float | None]:
     return graph, agreement["outputs"][0]["error"]
 
 
+def _with_fixed_shapes(proto: onnx.ModelProto, calibration: Path) -> onnx.ModelProto:
+    """Give each input's open axes, other than a batch, the lengths that they have in the examples."""
+    constants = {tensor.name for tensor in proto.graph.initializer}
+    inputs = {each.name: each.type.tensor_type.shape.dim for each in proto.graph.input if each.name not in constants}
+    if all(axis.dim_value > 0 for axes in inputs.values() for axis in axes[1:]):
+        return proto
+    shapes, proto = example_shapes(calibration, list(inputs)), deepcopy(proto)
+    for value in (value for value in proto.graph.input if value.name in inputs):
+        axes, shape = value.type.tensor_type.shape.dim[1:], shapes[value.name]
+        if len(shape) - len(axes) in (0, 1):
+            for axis, length in zip(axes, shape[len(shape) - len(axes) :], strict=True):
+                axis.dim_value = axis.dim_value if axis.dim_value > 0 else length
+    return proto
+
+
 def _from_float(
     model: Model, examples: dict[str, NDArray[np.float32]], estimator: Estimator | None
 ) -> tuple[Graph, dict[str, Any]]:
@@ -97,6 +121,7 @@ def _from_float(
     if estimator:
         estimator.require_faithful(model, inputs, reference.outputs)
     calibration = {name: widened(values) for name, values in calibration.items()}
+    calibration = with_outliers(model, calibration) if estimator else calibration
     start, coded = code_features(model, calibration) if estimator else (Rescaled(model), {})
 
     def convert(rescaled: Rescaled, fixed: Mapping[str, Quantization] = {}, seen: Examples = calibration) -> Graph:

@@ -26,6 +26,7 @@ _ON_QUANTIZED = {
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax"), 1),
 }
 """The operators that have a QLinear form, each with its number of quantized operands."""
+_LONGEST_SUM = 1024
 COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
@@ -186,6 +187,19 @@ def _compare(steps: _Steps, first: str, second: str) -> str:
     return steps.add(steps.node.kind, steps.add("Sub", first, second), np.float32(0))
 
 
+def _cumulative_sum(steps: _Steps, x: str, axis: str) -> str:
+    """Spell it as a dense layer whose weights are a triangle of ones."""
+    shape, exclusive = steps.model.shapes[x], steps.attributes.get("exclusive", 0)
+    order, at = list(range(len(shape))), steps.array(axis).item()
+    order[at], order[-1] = order[-1], order[at]
+    support(shape[at] <= _LONGEST_SUM, f"it runs along more than {_LONGEST_SUM:,} values; sum them in your firmware")
+    ones = np.tri(shape[at], k=-exclusive, dtype=np.float32)
+    sums = steps.add(
+        "MatMul", steps.add("Transpose", x, perm=order), ones if steps.attributes.get("reverse") else ones.T
+    )
+    return steps.add("Transpose", sums, perm=order)
+
+
 def _einsum(steps: _Steps, *operands: str) -> str:
     """Spell a contraction of two tensors as a MatMul between transpositions."""
     terms, arrow, result = steps.attributes["equation"].decode().replace(" ", "").partition("->")
@@ -217,6 +231,7 @@ _EXPANSIONS: dict[str, Callable[..., str]] = {
     **{f"QLinear{kind}": _qlinear for kind in _ON_QUANTIZED},
     "QGemm": _qgemm,
     "Einsum": _einsum,
+    "CumSum": _cumulative_sum,
     **dict.fromkeys(ACTIVATIONS, expand_recurrent),
     "DynamicQuantizeLSTM": expand_quantized_lstm,
     "QLinearConcat": _qlinear_concat,

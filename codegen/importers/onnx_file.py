@@ -27,9 +27,11 @@ NO_SCALES = (
     "it computes on integers, and the file gives no scale for them; put a DequantizeLinear before it, or, if the file "
     "was converted from a .tflite model, compile that"
 )
+_DATA_BRANCH = "the input decides which branch runs; export each as a model, and choose between them in your firmware"
 
-_POOL_OPSET = 22
-"""Pools get their shapes from this opset. Older ones count a last window wholly in the padding; runtimes do not."""
+_SHAPE_OPSETS = {"MaxPool": 22, "AveragePool": 22, "GreaterOrEqual": 16, "LessOrEqual": 16}
+"""These get their shapes from a later opset. Older pools count a last window wholly in the padding, which runtimes do
+not, and older comparisons give no shape."""
 _SHAPE_VALUES = 64
 """Only constants of up to this length are given to shape inference."""
 _FOLDED = frozenset({
@@ -169,8 +171,11 @@ class _Parser:
     def add_input(self, value: onnx.ValueInfoProto) -> None:
         tensor = value.type.tensor_type
         shape = [each.dim_value if each.dim_value > 0 else each.dim_param or "?" for each in tensor.shape.dim]
+        if tensor.HasField("shape") and not shape:
+            raise InputError(f"the input {value.name!r} is a single number; export the model with that as a constant")
         if not shape or any(isinstance(size, str) for size in shape[1:]):
-            raise InputError(f"the input {value.name!r} has the open shape {shape}; fix all but the batch's length")
+            remedy = "fix all but the batch's length, or give --calibrate examples that have every axis"
+            raise InputError(f"the input {value.name!r} has the open shape {shape}; {remedy}")
         self.model.inputs.append(value.name)
         self._set_type(value.name, tensor.elem_type, tuple(size if isinstance(size, int) else 1 for size in shape))
 
@@ -232,6 +237,7 @@ class _Parser:
 
     def _inline(self, node: Node) -> None:
         """Replace an If by the branch that it takes. PyTorch exports a squeeze of an axis of open length as an If."""
+        support(node.inputs[0] in self.model.constants, _DATA_BRANCH)
         branch = node.attributes["then_branch" if self.model.parameter(node, 0) else "else_branch"]
         self.add_initializers(branch)
         results = zip(branch.output, node.outputs, strict=True)
@@ -243,7 +249,7 @@ class _Parser:
         if node.kind == TREES:
             shape = *model.shapes[node.inputs[0]][:-1], node.attributes["n_targets"]
             return self._set_type(node.outputs[0], onnx.TensorProto.FLOAT, shape)
-        opset = max(model.opset, _POOL_OPSET) if node.kind in ("MaxPool", "AveragePool") else model.opset
+        opset = max(model.opset, _SHAPE_OPSETS.get(node.kind, 0))
         types = {n: helper.make_tensor_type_proto(model.types[n], model.shapes[n]) for n in node.inputs if n}
         small = (n for n in node.inputs if n in model.constants and model.constants[n].size <= _SHAPE_VALUES)
         data = {name: numpy_helper.from_array(model.constants[name], name) for name in small}

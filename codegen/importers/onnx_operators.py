@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,19 @@ from drivewatch.codegen.builder import (
     quantization_of,
     real_range,
 )
-from drivewatch.codegen.graph import ArgMax, Binary, Forest, Normalize, Reduce, Reshape, Softmax, Table, Tensor, Unary
+from drivewatch.codegen.graph import (
+    ArgMax,
+    Binary,
+    Forest,
+    Normalize,
+    Proximity,
+    Reduce,
+    Reshape,
+    Softmax,
+    Table,
+    Tensor,
+    Unary,
+)
 from drivewatch.codegen.importers import onnx_layers as layers
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx_converter import Converter
@@ -251,6 +264,17 @@ def _trees(converter: Converter, node: Node) -> View:
     return View.plain(converter.builder.add(Forest, node.name, source, quantization=target, **fields))
 
 
+def _proximity(converter: Converter, node: Node) -> dict[str, View]:
+    source, name = arranged(converter.builder, converter.view(node.inputs[0])), node.outputs[0]
+    vectors = node.attributes["vectors"]
+    for follower, gain, offset in lookahead.affine_followers(converter.model, node.attributes["parts"][-1]):
+        vectors = replace(vectors, weights=vectors.weights * gain, bias=vectors.bias * gain + offset)
+        name = converter.fuse(follower)
+    target = converter.product_quantization(name, float(np.abs(vectors.weights).sum() + np.abs(vectors.bias).max()))
+    fields = vectors.quantized(quantization_of(source), target) | ({"decay": 1.0} if converter.rehearsal else {})
+    return {name: View.plain(converter.builder.add(Proximity, node.name, source, quantization=target, **fields))}
+
+
 def _reduce(converter: Converter, node: Node) -> View:
     view, kind = converter.view(node.inputs[0]), _REDUCTIONS[node.kind]
     rank = len(view.order)
@@ -302,7 +326,12 @@ def _log_softmax(converter: Converter, node: Node, logits: Tensor, probabilities
     return add(Binary, name, below, top, kind="add", quantization=target)
 
 
-_PATTERNS = {"Function": _function, "Normalization": _normalization, "AdaptivePool": layers.adaptive_pool}
+_PATTERNS: dict[str, Callable[[Converter, Node], View | dict[str, View]]] = {
+    "Proximity": _proximity,
+    "Function": _function,
+    "Normalization": _normalization,
+    "AdaptivePool": layers.adaptive_pool,
+}
 _CONVERTERS: dict[str, Callable[[Converter, Node], View | dict[str, View]]] = {
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,

@@ -15,6 +15,7 @@ from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx_file import Model, Node
 from drivewatch.codegen.importers.onnx_runtime import run_nodes
 from drivewatch.codegen.importers.problems import MALFORMED, UnsupportedError
+from drivewatch.codegen.importers.proximity import Vectors
 
 FUNCTIONS = frozenset({
     "Acos", "And", "Asin", "Atan", "Ceil", "Celu", "Cos", "Cosh", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu",
@@ -34,8 +35,8 @@ _TOLERANCE = 0.01
 
 
 def fuse_patterns(model: Model) -> Model:
-    """Replace each group by one node of the kind Normalization, AdaptivePool or Function. Its `parts` are the group."""
-    for find in (_normalizations, _adaptive_pools, _functions):
+    """Replace each group by a node of the kind Proximity, Normalization, AdaptivePool or Function, with its `parts`."""
+    for find in (_proximities, _normalizations, _adaptive_pools, _functions):
         fused = {node.outputs: node for node in reversed(list(find(model)))}
         parts, needed, kept = {part for node in fused.values() for part in node.attributes["parts"]}, set[str](), []
         for node in (fused.get(each.outputs, each) for each in reversed(model.nodes)):
@@ -61,6 +62,12 @@ def _fused(kind: str, source: str, end: Node, among: Sequence[Node], /, **attrib
 
 def _variables(model: Model, node: Node) -> list[str]:
     return [name for name in node.inputs if name and name not in model.constants]
+
+
+def _proximities(model: Model) -> Iterator[Node]:
+    for node in (node for node in model.nodes if node.kind == "Sub" and node.outputs[0] in model.shapes):
+        if found := Vectors.starting_at(model, node):
+            yield _fused("Proximity", node.inputs[0], found[1][-1], found[1], vectors=found[0])
 
 
 def _functions(model: Model) -> Iterator[Node]:

@@ -20,6 +20,7 @@ from drivewatch.codegen.graph import (
     Pad,
     Pair,
     Pool,
+    Proximity,
     Rank,
     Reduce,
     Reshape,
@@ -44,6 +45,8 @@ from drivewatch.codegen.tflite_names import (
     INTERPOLATE,
     NORMALIZATIONS,
     POOLS,
+    PROXIMITY,
+    PROXIMITY_TABLES,
     RANK,
     RANK_TABLES,
     REDUCTIONS,
@@ -281,6 +284,13 @@ def _forest(converter: Converter, node: Node) -> Tensor:
     return converter.add(Forest, node, converter.tensor(node), **tables, shift=shift)
 
 
+def _proximity(converter: Converter, node: Node) -> Tensor:
+    tables = _tables(converter, node, PROXIMITY_TABLES)
+    (shift, nearest), decay = converter.vector(node, 1 + len(tables)), converter.operand(node, 2 + len(tables)).array()
+    fields: dict[str, Any] = {"shift": shift, "nearest": nearest, "decay": float(decay.item())}
+    return converter.add(Proximity, node, converter.tensor(node), **tables, **fields)
+
+
 def _shuffle(converter: Converter, node: Node) -> Tensor:
     source, block = converter.tensor(node), node.options.BlockSize()
     batch, height, width, depth = source.shape
@@ -351,6 +361,7 @@ CONVERSIONS: dict[str, Conversion] = {
     INTERPOLATE: _interpolate,
     RANK: _rank,
     FOREST: _forest,
+    PROXIMITY: _proximity,
     **dict.fromkeys(["DEPTH_TO_SPACE", "SPACE_TO_DEPTH"], _shuffle),
     **dict.fromkeys(["CONCATENATION", "PACK"], _concat),
     **dict.fromkeys(["PAD", "PADV2"], _pad),

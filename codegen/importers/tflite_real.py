@@ -62,6 +62,15 @@ def _retype(converter: RealConverter, node: Node) -> Tensor:
     return replace(source, data=(steps * scale).astype(np.float32))
 
 
+def _cumulative_sum(converter: RealConverter, node: Node) -> Tensor:
+    source, options = converter.tensor(node), node.options
+    attributes = {"exclusive": int(options.Exclusive()), "reverse": int(options.Reverse())} if options else {}
+    axis = np.array(converter.vector(node, 1), np.int64).reshape(())
+    return converter.add(
+        OnnxOp, node, source, kind="CumSum", constants=(axis,), attributes=attributes, shape=source.shape
+    )
+
+
 def _zeros_like(converter: RealConverter, node: Node) -> Tensor:
     shape = converter.tensor(node).shape
     return Tensor(node.name, shape, *UNQUANTIZED, np.zeros(shape, np.float32))
@@ -85,6 +94,7 @@ REAL_CONVERSIONS: dict[str, Conversion] = {
     **dict.fromkeys(["QUANTIZE", "DEQUANTIZE", "CAST"], _retype),
     LSTM: real_lstm,
     **LOOP_CONVERSIONS,
+    "CUMSUM": _cumulative_sum,
     "ZEROS_LIKE": _zeros_like,
     "RESIZE_BILINEAR": _resize_bilinear,
 }

@@ -21,6 +21,7 @@ from drivewatch.codegen.graph import (
     Op,
     Pad,
     Pool,
+    Proximity,
     Rank,
     Recurrent,
     Reduce,
@@ -31,7 +32,7 @@ from drivewatch.codegen.graph import (
     Transpose,
     Unary,
 )
-from drivewatch.codegen.interpreter import fixed_point, nonlinear, recurrent, windows
+from drivewatch.codegen.interpreter import estimators, fixed_point, nonlinear, recurrent, windows
 from drivewatch.codegen.interpreter.fixed_point import Integers, high_product, rescale, rounding_shift
 
 
@@ -72,9 +73,11 @@ def apply(op: Op, operands: list[NDArray[np.int8]]) -> NDArray[np.integer]:
         case Normalize():
             return nonlinear.normalize(op, x)
         case Rank():
-            return _rank(op, float_order(np.ascontiguousarray(x).view("<f4")))
+            return estimators.rank(op, x)
         case Forest():
-            return _forest(op, x.reshape(-1, x.shape[-1]))
+            return estimators.forest(op, x.reshape(-1, x.shape[-1]))
+        case Proximity():
+            return estimators.proximity(op, x.reshape(-1, x.shape[-1]))
         case Gather():
             return x.take(op.indices, axis=op.axis + 1)
         case Interpolate():
@@ -100,28 +103,6 @@ def _reduce(op: Reduce, x: NDArray[np.int8]) -> NDArray[np.integer]:
         return getattr(x, op.kind)(axis=axes)
     total = x.sum(axis=axes, dtype=np.int64) - op.inputs[0].zero_point * scales.reduced_count(op)
     return rescale(total, scales.mean_multiplier(op)) + op.output.zero_point
-
-
-def float_order(values: NDArray[np.float32]) -> NDArray[np.int32]:
-    """Integers that compare as these floats do. Firmware compares those, and so needs no FPU."""
-    bits = values.view("<i4")
-    return np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-
-
-def _rank(op: Rank, features: NDArray[np.int32]) -> Integers:
-    parts = zip(op.features, np.split(float_order(op.thresholds), op.starts[1:-1]), strict=True)
-    return np.stack([thresholds.searchsorted(features[..., at]) for at, thresholds in parts], axis=-1) - 128
-
-
-def _forest(op: Forest, rows: NDArray[np.int8]) -> Integers:
-    sums, splits = np.tile(op.bias.astype(np.int64), (len(rows), 1)), len(op.features)
-    for root, target in zip(op.roots, op.targets, strict=True):
-        nodes = np.full(len(rows), root)
-        while len(walking := np.flatnonzero(nodes < splits)):
-            at = nodes[walking]
-            nodes[walking] = op.children[at, (rows[walking, op.features[at]] > op.thresholds[at]).astype(np.intp)]
-        sums[:, target : target + op.leaves.shape[1]] += op.leaves[nodes - splits]
-    return sums >> op.shift
 
 
 def _interpolate(op: Interpolate, x: Integers) -> Integers:

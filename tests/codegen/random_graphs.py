@@ -6,7 +6,19 @@ import numpy as np
 
 from drivewatch.codegen import resizing, scales, shapes
 from drivewatch.codegen.builder import quantization_of
-from drivewatch.codegen.graph import ArgMax, Forest, Gather, Interpolate, Normalize, Pad, Rank, Slice, Table, Transpose
+from drivewatch.codegen.graph import (
+    ArgMax,
+    Forest,
+    Gather,
+    Interpolate,
+    Normalize,
+    Pad,
+    Proximity,
+    Rank,
+    Slice,
+    Table,
+    Transpose,
+)
 from tests.codegen.graphs import WEIGHT_STYLES, Sketch
 
 SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 15, 16, 17)
@@ -62,7 +74,8 @@ def random_graph(seed, layers=None, kinds=tuple(LAYERS), single_input=False, cus
     if kinds == tuple(LAYERS) and draw.chance(0.15):
         draw.arg_max(tensors[-1])
     if kinds == tuple(LAYERS) and custom and draw.chance(0.15):
-        draw.unary(draw.forest(draw.rank(draw.one_of(tensors))))
+        draw.unary(draw.forest(draw.rank(x := draw.one_of(tensors))))
+        draw.proximity(x)
     used = {tensor for op in sketch.builder.ops for tensor in op.inputs}
     written = {state.written for state in sketch.states} - set(tensors)
     outputs = [op.output for op in sketch.builder.ops if op.output not in used | written or draw.chance(0.03)]
@@ -263,6 +276,25 @@ class _Draw:
             features=rng.integers(0, x.shape[-1] // 4, len(counts), np.int32),
             starts=np.cumsum([0, *counts], dtype=np.int32),
             thresholds=np.concatenate(list(map(np.sort, floats))),
+        )
+
+    def proximity(self, x):
+        """Repeated vectors are equally near. One lies as far out as any can."""
+        rng = np.random.default_rng(x.shape)
+        count, outputs = rng.integers(1, 20), rng.integers(1, 6)
+        width, nearest = rng.integers(1, outputs + 1), int(rng.integers(count + 1) * rng.integers(2))
+        vectors = rng.integers(-8192, 8192, (count, x.shape[-1]), np.int16)[rng.integers(count, size=count)]
+        vectors[0] = -(2**15)
+        return self.sketch.add(
+            Proximity,
+            x,
+            vectors=vectors,
+            targets=rng.integers(0, outputs, (count, width), np.int32),
+            weights=rng.integers(-40_000, 40_000, (count, width), np.int32),
+            bias=rng.integers(-500, 500, outputs, np.int32),
+            shift=9,
+            nearest=nearest,
+            decay=float(np.float32(rng.uniform(0.2, 4) / 10_000 / x.shape[-1])),
         )
 
     def forest(self, x):

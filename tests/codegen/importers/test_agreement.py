@@ -277,3 +277,13 @@ def test_a_choice_between_two_tensors(tmp_path):
     body = "h = MatMul(x, w) b = Greater(x, limit) y = Where(b, h, x)"
     path, examples = save(tmp_path, body, x := normal(300, 5), w=normal(5, 5), limit=0)
     assert_near_the_file(import_model(path, examples)[0], path, x)
+
+
+def test_open_axes_take_their_lengths_from_the_examples(tmp_path):
+    body = "(float[N, C, T] x) => (bool[N, C, T] y) <float limit = {0.5}> { y = GreaterOrEqual(x, limit) }"
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 13]> model {body}'), tmp_path / "model.onnx"
+    )
+    np.save(tmp_path / "examples.npy", normal(40, 2, 7))
+    graph, _ = import_model(tmp_path / "model.onnx", tmp_path / "examples.npy")
+    assert graph.inputs[0].shape == graph.outputs[0].shape == (1, 2, 7)

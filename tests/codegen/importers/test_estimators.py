@@ -65,6 +65,9 @@ CLASSIFIERS = {
     "mlp of two classes": (scaled(PCA(5), mlp(MLPClassifier, activation="tanh")), FAULTY),
     "linear svm": (scaled(svm.SVC(kernel="linear")), FAULTY),
     "radial svm": (scaled(svm.SVC()), NAMES),
+    "radial svm whose weights cancel": (scaled(svm.SVC(C=1000, gamma=0.01)), NAMES),
+    "linear svc": (svm.LinearSVC(), NAMES),
+    "neighbours": (scaled(neighbors.KNeighborsClassifier()), NAMES),
     "radial svm with probabilities": (scaled(svm.SVC(probability=True, random_state=0)), FAULTY),
     "tree": (tree.DecisionTreeClassifier(random_state=0), FAULTY),
     "forest": (forest(), NAMES),
@@ -84,6 +87,7 @@ REGRESSORS = {
     "poisson": (scaled(linear_model.PoissonRegressor()), np.abs(LIFE - 480)),
     "mlp": (scaled(mlp(MLPRegressor, learning_rate_init=0.3)), LIFE),
     "svm": (scaled(svm.SVR(C=30)), LIFE),
+    "neighbours": (scaled(neighbors.KNeighborsRegressor(20)), LIFE),
     "tree of whole numbers": (tree.DecisionTreeRegressor(random_state=0), np.rint(10 * LIFE)),
     "forest": (forest(ensemble.RandomForestRegressor), TWO_TARGETS),
     "boosted": (forest(ensemble.GradientBoostingRegressor), LIFE),
@@ -144,6 +148,25 @@ def test_an_isolation_forest_is_one_layer_and_flags_what_calibration_never_saw(l
     assert np.abs(scores - model.decision_function(features)).mean() < 0.005
 
 
+def test_a_one_class_svm_flags_a_fault_in_any_one_feature(load):
+    model = scaled(svm.OneClassSVM(nu=0.1)).fit(FEATURES[TRAIN])
+    features = np.vstack(
+        [FEATURES[TEST], *(FEATURES.mean(axis=0) + k * np.diag(FEATURES.std(axis=0)) for k in (-50, 50))]
+    )
+    labels, _ = answers(load(model, FEATURES[:100]), features)
+    assert same_labels(labels, model.predict(features)) >= 0.98
+    assert (labels[-16:] == -1).all()
+
+
+def test_an_svm_of_ten_classes_gives_its_default_scores_in_few_layers(load):
+    features, labels = datasets.make_blobs(900, 8, centers=10, cluster_std=4, random_state=0)
+    model = svm.SVC().fit((features := features.astype(np.float32))[TRAIN], labels[TRAIN])
+    ours, scores = answers(graph := load(model, features[TRAIN]), features[TEST])
+    assert same_labels(ours, model.predict(features[TEST])) >= 0.98
+    assert np.abs(scores - model.decision_function(features[TEST])).mean() < 0.05
+    assert len(graph.ops) < 12
+
+
 def test_trees_keep_the_thresholds_that_lie_beyond_the_examples(load):
     model = forest().fit(FEATURES[TRAIN], NAMES[TRAIN])
     labels, _ = answers(load(model, FEATURES[TRAIN][CLASSES[TRAIN] == 0]))
@@ -151,7 +174,7 @@ def test_trees_keep_the_thresholds_that_lie_beyond_the_examples(load):
 
 
 def test_long_tails_saturate_only_if_every_class_is_known_to_survive(load):
-    features = np.exp(PLAIN).astype(np.float32)
+    features = np.exp(1.2 * PLAIN).astype(np.float32)
     model = scaled(linear_model.LogisticRegression())
     graph = load(model.fit(features[TRAIN], CLASSES[TRAIN]), features[TRAIN])
     assert "long tails" in graph.notes[0]
@@ -220,13 +243,15 @@ def test_each_comparison_is_read_as_onnxruntime_reads_it(mode):
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (neighbors.KNeighborsClassifier(), "distance to every training example"),
+        (neighbors.KNeighborsClassifier(weights="distance"), "default weights and metric"),
+        (neighbors.KNeighborsClassifier(p=1), "default weights and metric"),
         (naive_bayes.GaussianNB(), "naive Bayes"),
         (make_pipeline(preprocessing.PolynomialFeatures(), linear_model.Ridge()), "(?s)1 layer .* polynomial"),
         (forest(ensemble.AdaBoostRegressor), "weighted median"),
         (preprocessing.Normalizer("max"), "use the norm l1 or l2"),
         (KMeans(2), "centres of clusters"),
-        (svm.OneClassSVM(), "train an isolation forest"),
+        (svm.OneClassSVM(kernel="poly"), "kernel='rbf'"),
+        (scaled(PCA(3), svm.OneClassSVM()), "only scalers before it"),
         (svm.SVC(probability=True), "probability=False"),
         (make_pipeline(impute.SimpleImputer(missing_values=-1.0), forest()), "special number"),
         (make_pipeline(preprocessing.OneHotEncoder(), forest()), "encodes categories"),
@@ -275,7 +300,12 @@ def test_the_header_gives_the_labels_as_text(load, tmp_path):
     assert printed.decode().split("|") == [*labels, ""]
 
 
-def test_a_forest_builds_and_verifies(load, tmp_path, qemu):
-    load(forest().fit(FEATURES[TRAIN], CLASSES[TRAIN] + 1))
+def test_trees_and_neighbours_build_and_verify(load, tmp_path, qemu):
+    members = [("trees", forest()), ("neighbours", neighbors.KNeighborsClassifier())]
+    load(
+        ensemble.VotingClassifier(members, voting="soft", flatten_transform=False).fit(
+            FEATURES[TRAIN], CLASSES[TRAIN] + 1
+        )
+    )
     build_model(tmp_path / "model.onnx", tmp_path / "out", calibrate=tmp_path / "examples.npz", count=False)
     assert not verify_build(tmp_path / "out", on="qemu")["failures"]

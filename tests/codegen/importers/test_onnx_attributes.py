@@ -149,6 +149,10 @@ class Draw:
         first, second = ([sizes[axis] for axis in term] for term in equation.partition("->")[0].split(","))
         return first, [self.floats(*second)], {"equation": equation}
 
+    def cumulative_sum(self, _):
+        self.opset, shape = max(self.opset, 11), self.shape()
+        return shape, [np.array(self.axis(shape))], self.some(exclusive=self.pick(0, 1), reverse=self.pick(0, 1))
+
     def batch_norm(self, _):
         shape = self.shape()
         statistics = [*self.floats(3, shape[1]), self.floats(shape[1], low=0.05)]
@@ -264,6 +268,7 @@ DRAWS = {
         "Gemm": Draw.gemm,
         "MatMul": Draw.matmul,
         "Einsum": Draw.einsum,
+        "CumSum": Draw.cumulative_sum,
         "BatchNormalization": Draw.batch_norm,
         "Abs HardSwish Neg Relu Sigmoid Tanh GlobalAveragePool GlobalMaxPool": Draw.plain,
         "LeakyRelu PRelu": Draw.slope,
