@@ -29,7 +29,6 @@ _WAYS_OUT = {
     **dict.fromkeys(["CategoryMapper", "DictVectorizer", "LabelEncoder", "OneHotEncoder"], _ENCODE),
     "TreeEnsemble": "this form of trees is not read; export with target_opset={'': 17, 'ai.onnx.ml': 3}",
     "ReduceLogSumExp": "naive Bayes needs more range than int8 has; train a linear model or a forest instead",
-    "ReduceProd": "it makes polynomial features; compute them outside the model, or train an MLP instead",
     "CumSum": "it takes a weighted median, as an AdaBoostRegressor does; train gradient-boosted trees instead",
     "Scan": (
         "it weighs training examples by their distance, as a Gaussian process does, or by another than the Euclidean "
@@ -243,7 +242,10 @@ def _svm_classifier(r: Rewriter, attributes: Attributes, x: str) -> tuple[str, s
         return label, r.transformed(logits, {"post_transform": b"LOGISTIC"}, opposite=True)
     support(not attributes.get("prob_a"), "its probabilities take an iteration; train it with probability=False")
     scores, classes = _decisions(r, attributes, x, duals), np.arange(len(counts))[:, np.newaxis]
-    wins = r.add("Cast", r.add("Greater", scores, 0.0), to=TensorProto.FLOAT)
+    signs = scores
+    if attributes.get("kernel_type") != b"RBF":  # A dense layer's range would blur the signs, so they get their own.
+        signs = r.add("Min", r.add("Max", _decisions(r, attributes, x, duals), -1.0), 1.0)
+    wins = r.add("Cast", r.add("Greater", signs, 0.0), to=TensorProto.FLOAT)
     votes = r.linear(wins, sides := 1.0 * (classes == first) - (classes == second), classes.ravel())
     # By default scikit-learn scores each class by its votes, and by less than a third of a vote for its decisions.
     later = list(r.after(r.node.output[1]))

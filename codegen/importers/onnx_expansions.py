@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +27,7 @@ _ON_QUANTIZED = {
     **dict.fromkeys(("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax"), 1),
 }
 """The operators that have a QLinear form, each with its number of quantized operands."""
-_LONGEST_SUM = 1024
+_LONGEST_SUM, _MOST_FACTORS, _MOST_TURNS = 1024, 4, 256
 COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
@@ -200,6 +201,60 @@ def _cumulative_sum(steps: _Steps, x: str, axis: str) -> str:
     return steps.add("Transpose", sums, perm=order)
 
 
+def _product(steps: _Steps, x: str, *_: str) -> str:
+    shape, axes = steps.model.shapes[x], steps.model.parameter(steps.node, 1, "axes", ())
+    support(
+        axes.size == 1 and shape[axes.item()] <= _MOST_FACTORS,
+        f"it multiplies over {_MOST_FACTORS} values or along several axes",
+    )
+    along = {"axis": axes.item()}
+    factors = [
+        steps.add("Gather", x, [i] if steps.attributes.get("keepdims", 1) else i, **along)
+        for i in range(shape[axes.item()])
+    ]
+    return functools.reduce(functools.partial(steps.add, "Mul"), factors)
+
+
+def _reverse_sequence(steps: _Steps, x: str, lengths: str) -> str:
+    axis = steps.attributes.get("time_axis", 0)
+    length = steps.model.shapes[x][axis]
+    support((steps.array(lengths) == length).all(), "its sequences are of unlike length; export without packing")
+    return steps.add("Gather", x, np.arange(length, dtype=np.int64)[::-1], axis=axis)
+
+
+def _loop(steps: _Steps, turns: str, going: str, *operands: str) -> str:
+    """Spell one turn, and a loop for the rest. What the turns so far have given follows that loop's own operands."""
+    model, node, body = steps.model, steps.node, steps.attributes["body"]
+    turn, count = steps.attributes.get("turn", 0), len(body.input) - 2
+    carried, given = operands[:count], operands[count:]
+    fixed = (turns or going) and all(name in model.constants for name in (turns, going) if name)
+    flat = not any(each.HasField("g") for step in body.node for each in step.attribute)
+    support(fixed and flat, "its input decides how often it runs, or it branches; export a fixed number of plain steps")
+    if turn >= steps.array(turns, math.inf) or not steps.array(going, True):
+        scanned = node.outputs[count:]
+        for index, name in enumerate(scanned):
+            rows = [steps.add("Reshape", x, np.array([1, *model.shapes[x]])) for x in given[index :: len(scanned)]]
+            steps.add("Concat", *rows, output=name, axis=0)
+        for value, name in zip(carried, node.outputs, strict=False):
+            steps.add("Identity", value, output=name)
+        return ""
+    support(turn < _MOST_TURNS, f"it runs more than {_MOST_TURNS} times; export the layer as an LSTM, GRU or RNN")
+    own = [each.name for each in body.initializer] + [name for step in body.node for name in step.output if name]
+    stem = f"{node.outputs[0]}/{turn}/"
+    names = {name: f"{stem}body/{name}" for name in own}
+    arguments = steps.constant(np.int64(turn), f"{stem}turn"), steps.constant(True, f"{stem}going"), *carried
+    names |= {value.name: name for value, name in zip(body.input, arguments, strict=True)}
+    for tensor in body.initializer:
+        steps.constant(numpy_helper.to_array(tensor), names[tensor.name])
+    for step in map(deepcopy, body.node):
+        step.input[:], step.output[:] = ([names.get(name, name) for name in each] for each in (step.input, step.output))
+        steps.nodes.append(step)
+    goes_on, *results = (names.get(value.name, value.name) for value in body.output)
+    inputs = [turns, going and goes_on, *results[:count], *given, *results[count:]]
+    steps.nodes.append(helper.make_node("Loop", inputs, node.outputs, f"{stem}loop", body=body, turn=turn + 1))
+    return ""
+
+
 def _einsum(steps: _Steps, *operands: str) -> str:
     """Spell a contraction of two tensors as a MatMul between transpositions."""
     terms, arrow, result = steps.attributes["equation"].decode().replace(" ", "").partition("->")
@@ -232,6 +287,9 @@ _EXPANSIONS: dict[str, Callable[..., str]] = {
     "QGemm": _qgemm,
     "Einsum": _einsum,
     "CumSum": _cumulative_sum,
+    "ReduceProd": _product,
+    "ReverseSequence": _reverse_sequence,
+    "Loop": _loop,
     **dict.fromkeys(ACTIVATIONS, expand_recurrent),
     "DynamicQuantizeLSTM": expand_quantized_lstm,
     "QLinearConcat": _qlinear_concat,

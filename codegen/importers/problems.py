@@ -23,7 +23,7 @@ _WAYS_OUT = {
     "CONV_3D CONV_3D_TRANSPOSE": "3-D convolutions are not supported; fold one axis into the channels",
     "DENSIFY": "its weights are stored as a sparse tensor; convert the model without EXPERIMENTAL_SPARSITY",
     "MaxUnpool": "unpooling by indices is not supported; upsample instead",
-    "IF Loop Scan": "loops and branches are not supported; unroll it, for a Keras RNN with unroll=True",
+    "IF Scan": "loops and branches are not supported; unroll it, for a Keras RNN with unroll=True",
     "UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM LSTM RNN SVDF": (
         "the only fused recurrent layer is UNIDIRECTIONAL_SEQUENCE_LSTM; unroll this one, or export it to ONNX"
     ),

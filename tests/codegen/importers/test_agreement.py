@@ -287,3 +287,17 @@ def test_open_axes_take_their_lengths_from_the_examples(tmp_path):
     np.save(tmp_path / "examples.npy", normal(40, 2, 7))
     graph, _ = import_model(tmp_path / "model.onnx", tmp_path / "examples.npy")
     assert graph.inputs[0].shape == graph.outputs[0].shape == (1, 2, 7)
+
+
+@pytest.mark.parametrize("limits", ["three, ", "nine, yes"])
+def test_a_loop_of_fixed_length_is_unrolled(limits, tmp_path):
+    body = f"""three = Constant <value = int64 {{3}}> () nine = Constant <value = int64 {{9}}> ()
+        yes = Constant <value = bool {{1}}> () lengths = Constant <value = int64[1] {{4}}> ()
+        back = ReverseSequence <batch_axis = 0, time_axis = 1> (x, lengths)
+        last, each = Loop({limits}, start) <body = turn (int64 i, bool going, float[] h) =>
+            (bool more, float[] new, float[] out)
+            <int64 two = {{2}}> {{ row = Gather <axis = 1> (back, i) mixed = MatMul(h, w) total = Add(row, mixed)
+            new = Tanh(total) out = Neg(new) more = Less(i, two) }}>
+        y = Transpose <perm = [1, 0, 2]> (each)"""
+    model, examples = save(tmp_path, body, normal(100, 4, 5), start=np.zeros((1, 5)), w=normal(5, 5) / 2)
+    assert_near_the_file(import_model(model, examples)[0], model, normal(30, 4, 5))

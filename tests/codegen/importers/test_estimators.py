@@ -64,6 +64,7 @@ CLASSIFIERS = {
     "mlp": (scaled(mlp(MLPClassifier)), NAMES),
     "mlp of two classes": (scaled(PCA(5), mlp(MLPClassifier, activation="tanh")), FAULTY),
     "linear svm": (scaled(svm.SVC(kernel="linear")), FAULTY),
+    "linear svm of three classes": (scaled(svm.SVC(kernel="linear")), NAMES),
     "radial svm": (scaled(svm.SVC()), NAMES),
     "radial svm whose weights cancel": (scaled(svm.SVC(C=1000, gamma=0.01)), NAMES),
     "linear svc": (svm.LinearSVC(), NAMES),
@@ -84,6 +85,7 @@ CLASSIFIERS = {
 REGRESSORS = {
     "linear": (linear_model.LinearRegression(), LIFE),
     "ridge": (scaled(linear_model.Ridge()), TWO_TARGETS),
+    "polynomial": (scaled(preprocessing.PolynomialFeatures(), linear_model.Ridge()), LIFE + 9 * PLAIN[:, 1] ** 2),
     "poisson": (scaled(linear_model.PoissonRegressor()), np.abs(LIFE - 480)),
     "mlp": (scaled(mlp(MLPRegressor, learning_rate_init=0.3)), LIFE),
     "svm": (scaled(svm.SVR(C=30)), LIFE),
@@ -246,7 +248,6 @@ def test_each_comparison_is_read_as_onnxruntime_reads_it(mode):
         (neighbors.KNeighborsClassifier(weights="distance"), "default weights and metric"),
         (neighbors.KNeighborsClassifier(p=1), "default weights and metric"),
         (naive_bayes.GaussianNB(), "naive Bayes"),
-        (make_pipeline(preprocessing.PolynomialFeatures(), linear_model.Ridge()), "(?s)1 layer .* polynomial"),
         (forest(ensemble.AdaBoostRegressor), "weighted median"),
         (preprocessing.Normalizer("max"), "use the norm l1 or l2"),
         (KMeans(2), "centres of clusters"),
