@@ -45,6 +45,7 @@ from drivewatch.codegen.kernels.recurrent import recurrent
 from drivewatch.codegen.kernels.requantize import Filters
 from drivewatch.codegen.kernels.resample import gather, interpolate
 from drivewatch.codegen.kernels.shared_dense import shared_dense
+from drivewatch.codegen.kernels.shared_vectors import shared_vector
 from drivewatch.codegen.layers import SLICE_CYCLES, Buffer, Layer, Network, Window
 from drivewatch.codegen.state import opened
 from drivewatch.codegen.summaries import summarise
@@ -116,6 +117,10 @@ def _candidates(op: Operator, sources: tuple[Buffer, ...], target: Buffer, kerne
             kernels.shares_weights
             and op in kernels.unrolled
             and (layer := shared_dense(op, source, target, kernels.instructions))
+        ):
+            return [[layer]]
+        case Binary() | Table() if kernels.unrolled and (
+            layer := shared_vector(op, sources, target, kernels.instructions)
         ):
             return [[layer]]
         case Conv() | Dense():

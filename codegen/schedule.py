@@ -98,7 +98,10 @@ def _always_whole(network: Network) -> set[Buffer]:
     fused: dict[Buffer, int] = {}
     for buffer, layer in network.writers.items():
         depth = 1 + max((fused.get(window.buffer, 0) for window in layer.inputs), default=0)
-        read_at_once = any(w.start <= 0 and w.end(0) >= buffer.size for _, w in network.readers[buffer])
+        # A single row is made when it is needed, so that the time steps of a cell do not all start at once.
+        read_at_once = layer.rows > 1 and any(
+            w.start <= 0 and w.end(0) >= buffer.size for _, w in network.readers[buffer]
+        )
         if layer.accumulates or read_at_once or depth > MAX_FUSED_LAYERS:
             whole.add(buffer)
         else:

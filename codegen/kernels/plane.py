@@ -75,10 +75,11 @@ def _write(found: Plane, inner: Loop, items: Loop, asm: Assembler) -> Assembly:
     held = "r11", "r12", "lr"
     for register, value in zip(held, (*found.slopes, found.offset), strict=True):
         asm.constant(value & 0xFFFFFFFF, to=register)
+    return for_each_pair(asm, inner, items, held, partial(write_plane, found, asm))
 
-    def element(a: Register, b: Register, out: Pointer) -> None:
-        value = asm.op("mla {r}, {0}, r12, {1}", b, asm.op("mla {r}, {0}, r11, lr", a))
-        saturate(asm, value, found.low, found.high, found.shift)
-        asm.store("strb", value, out)
 
-    return for_each_pair(asm, inner, items, held, element)
+def write_plane(found: Plane, asm: Assembler, a: Register, b: Register, out: Pointer) -> None:
+    """Compute one output. The slopes are in r11 and r12, and the offset is in lr."""
+    value = asm.op("mla {r}, {0}, r12, {1}", b, asm.op("mla {r}, {0}, r11, lr", a))
+    saturate(asm, value, found.low, found.high, found.shift)
+    asm.store("strb", value, out)

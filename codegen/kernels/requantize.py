@@ -7,6 +7,8 @@ from zero. Each form below gives a channel three words, a bias and two operands:
   a staircase of the sum, so a form is exact if its at most 255 steps stand where the true ones do.
 - rounded: both roundings, in four or five instructions.
 - scaled: the same with two shifts to the left, for a layer in which some multiplier is 0.5 or more.
+- shared: both roundings in four instructions, of which none holds a constant, so that layers can share a routine.
+  The zero point is a third operand. The outputs span all of int8.
 - portable: the multiplier and shift as they are, for C.
 """
 
@@ -20,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drivewatch.codegen import scales
-from drivewatch.codegen.graph import Weighted
+from drivewatch.codegen.graph import Binary, Weighted
 from drivewatch.codegen.interpreter.fixed_point import Integers, rescale
 from drivewatch.codegen.kernels.thumb import Assembler, Pointer, Register
 
@@ -91,7 +93,7 @@ class Filters:
 
 @dataclass(frozen=True)
 class Requantizer:
-    form: Literal["fitted", "rounded", "scaled", "portable"]
+    form: Literal["fitted", "rounded", "scaled", "shared", "portable"]
     bias: Integers
     operands: Integers
     """Each channel has two operands."""
@@ -118,10 +120,11 @@ class Requantizer:
             "rounded": "the sum times (a + 2^32) / 2^32, shifted right by b + 1, with TFLite Micro's two roundings",
             "scaled": "the sum times (a + 2^32) / 2^32 * 2^(l + m - r - 1), where b has the bytes l, m and r, with "
             "TFLite Micro's two roundings",
+            "shared": "the sum times (a + 2^32) / 2^32 * b / 2^32, with TFLite Micro's two roundings",
             "portable": "the sum times a * 2^(b - 31), with TFLite Micro's two roundings",
         }
         limits = f"the zero point {self.zero_point} and the range {self.low}..{self.high}"
-        return f"Each output is {scaling[self.form]}. Outputs have {limits}."
+        return f"Each output is {scaling[self.form]}." + ("" if self.form == "shared" else f" Outputs have {limits}.")
 
     def finish(
         self,
@@ -135,7 +138,7 @@ class Requantizer:
 
         The caller has already subtracted the share of a paired neighbour.
         """
-        first, second = operands
+        first, second, *zero_point = operands
         times_256 = odd and self.paired
 
         def shift_left() -> None:
@@ -156,9 +159,11 @@ class Requantizer:
             else:
                 if self.signed:
                     asm.op("add {r}, {0}, {0}, asr #31", value, to=value)
-                asm.op("asr {r}, {0}, {1}", value, second, to=value)
-                asm.add(value, 1 + 2 * (self.zero_point - self.low - 128) * (not self.wide))
-                shift = 1
+                if shift := int(self.form != "shared"):
+                    asm.op("asr {r}, {0}, {1}", value, second, to=value)
+                    asm.add(value, 1 + 2 * (self.zero_point - self.low - 128) * (not self.wide))
+                else:
+                    asm.high_word(value, second, *zero_point)
             if self.wide:
                 asm.store("strh", asm.op("ssat {r}, #16, {0}, asr #1", value, to=value), out, offset)
                 out.advance(1)  # The caller advances it by the other byte.
@@ -206,6 +211,17 @@ def cheapest_requantizer(filters: Filters, odd: NDArray[np.bool_] | None = None)
             operands[:, 1] = np.where(shift < 1, -shift | 1 << 8, shift - 1 << 16)
             chosen = replace(chosen, form="scaled")
     return replace(chosen, bias=chosen.bias + odd * np.roll(chosen.bias, 1))
+
+
+def shared_requantizer(op: Weighted | Binary, multipliers: Sequence[scales.Multiplier]) -> Requantizer | None:
+    """The shared form, unless the layer has an activation or a multiplier of 0.25 or more."""
+    multiplier, shift = np.array(multipliers, np.int64).T
+    # A multiplier of zero has no rounded form. The smallest that has one gives the same results.
+    multiplier, shift = np.where(multiplier, multiplier, 1 << 30), np.where(multiplier, -shift, 31)
+    if scales.activation_range(op) != (-128, 127) or shift.min() < 2:
+        return None
+    operands = np.stack([rounded_operands(multiplier, shift)[:, 0], 1 << 32 - shift], axis=1)
+    return Requantizer("shared", np.zeros(0, np.int64), operands, op.output.zero_point, -128, 127, signed=True)
 
 
 def rounded_operands(multiplier: Integers, shift: Integers) -> Integers:

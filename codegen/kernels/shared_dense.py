@@ -5,7 +5,9 @@ Here the weights stand alone, and the routine holds nothing of one step. Its inp
 """
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,23 +24,26 @@ from drivewatch.codegen.kernels.multiply import (
     pack,
     pairable,
 )
-from drivewatch.codegen.kernels.requantize import PAIRED_LIMIT, Requantizer, rounded_operands
+from drivewatch.codegen.kernels.requantize import PAIRED_LIMIT, shared_requantizer
 from drivewatch.codegen.kernels.routine import Routine
 from drivewatch.codegen.kernels.thumb import (
     MAX_TURNS_IN_SUM,
     REGISTERS,
     SMALL_SUM,
-    Assembler,
     Assembly,
     Pointer,
+    Register,
     unrolling,
 )
+from drivewatch.codegen.kernels.widen import Gather, widen
 from drivewatch.codegen.layers import Buffer, Layer, Window, round_up
 
-WIDEN_CYCLES, WIDEN_COPIES = 8, 8
+STRETCHES = 0, 1, 2, 4, 8
+"""The channels of a tile are finished in these stretches. Each frees registers, so that later loads go together."""
+TILES = {"dsp": DIRECT_TILE, "thumb2": 6}
+"""Without the DSP extension, requantizing takes one more register."""
 COPIES = {"dsp": 9, "thumb2": 3}
 """So many copies of the inner loop's body fit a flash cache of 1 KiB, with the rest of a tile's code."""
-_NO_OPERANDS = Requantizer("rounded", np.zeros(0, np.int64), np.zeros((0, 2), np.int64), 0, -128, 127, paired=True)
 
 
 def sharing_weights(graph: Graph) -> frozenset[Dense]:
@@ -53,47 +58,38 @@ def sharing_weights(graph: Graph) -> frozenset[Dense]:
 
 
 def shared_dense(op: Dense, source: Buffer, target: Buffer, instructions: Instructions) -> Layer | None:
-    """The layer, unless it has an activation, a multiplier of 0.5 or more, or sums that can overflow."""
-    multiplier, shift = np.array(scales.channel_multipliers(op), np.int64).T
-    # A multiplier of zero has no rounded form. The smallest that has one gives the same results.
-    multiplier, shift = np.where(multiplier, multiplier, 1 << 30), np.where(multiplier, -shift, 31)
-    largest = 255 * np.abs(op.weights.astype(np.int64)).sum(axis=1)
-    overflows = (largest + np.abs(op.bias.astype(np.int64))).max() >= 1 << 30
-    if scales.activation_range(op) != (-128, 127) or shift.min() < 1 or overflows:
+    """The layer, unless it has no shared requantizer, or its sums can overflow."""
+    largest = 255 * np.abs(op.weights.astype(np.int64)).sum(axis=1) + np.abs(bias := op.bias.astype(np.int64))
+    requantizer = shared_requantizer(op, scales.channel_multipliers(op))
+    if not requantizer or largest.max() >= 1 << 30:
         return None
     channels, odd = len(op.weights), np.arange(len(op.weights)) % 2 == 1
     paired = instructions.dsp and pairable(op.weights, odd, instructions) and bool((largest[odd] < PAIRED_LIMIT).all())
-    tile = DIRECT_TILE if instructions.thumb2 else WIDE_TILE
+    tile = TILES.get(str(instructions.level), WIDE_TILE)
     product = Product(
         round_up(source.size, 2), channels, 0, channels, False, tile, paired, bool(largest.max() < SMALL_SUM)
     )
-    weights = pack(product, op.weights, _NO_OPERANDS)
+    gather, scalings = Gather(tuple(range(source.size)), 1, 0, 0, None), requantizer.operands
+    weights = pack(product, op.weights[:, gather.order], replace(requantizer, operands=scalings[:0]))
 
-    scalings = rounded_operands(multiplier, shift) + np.array([0, (1 + 2 * op.output.zero_point) << 8])
     biased, uniform = bool(op.bias.any()), bool((scalings == scalings[0]).all())
-    by_channel = np.hstack([op.bias[:, None][:, : int(biased)], scalings[:, : 0 if uniform else 2]])
-    operands = np.concatenate([scalings[0] if uniform else scalings[0, :0], by_channel.ravel()])
-    writer = partial(_Writer, product, _NO_OPERANDS, 1, instructions.assembler())
+    bias = np.where(odd & paired, 256 * bias + np.roll(bias, 1), bias)
+    by_channel = np.hstack([bias[:, None][:, : int(biased)], scalings[:, : 0 if uniform else 2]])
+    operands = np.concatenate([[op.output.zero_point], scalings[0, : 2 * uniform], by_channel.ravel()])
+    writer = partial(_Writer, product, replace(requantizer, paired=paired), 1, instructions.assembler())
     routine = Routine(
         "shared_dense",
         "const int16_t *x, const int32_t *weights, int8_t *out, const int32_t *operands",
-        f"Multiplies {product.inputs} inputs by {channels} filters, in tiles of {tile}. `operands` holds "
-        + ("a scaling, and then " if uniform else "")
-        + f"{by_channel.shape[1]} words for each channel: any bias, and any scaling of its own. A scaling is twice "
-        "the multiplier, and a word that holds the shift less 1 in its low byte and 2 * zero point + 1 above it.",
-        {"product": product, "biased": biased, "uniform": uniform},
+        f"Multiplies {product.inputs} inputs by {channels} filters, in tiles of {tile}. `operands` holds the outputs' "
+        f"zero point, {'a and b, ' if uniform else ''}and then {by_channel.shape[1]} words for each channel: any bias, "
+        f"and any a and b of its own. {requantizer.summary}"
+        + (" An odd channel's bias is stored times 256, plus the one before it." if paired and biased else ""),
+        {"product": product, "requantizer": requantizer, "biased": biased, "uniform": uniform},
         writer(COPIES[str(instructions.level)]).write_shared(biased, uniform) if instructions.thumb2 else None,
         channels * (C_CYCLES_A_MAC * product.inputs + C_CYCLES_AN_OUTPUT),
     )
-    widen = Routine(
-        "shared_widen",
-        "const int8_t *in, int16_t *x, int32_t zero_point",
-        f"Widens {source.size} values, less their zero point, to a whole number of pairs of int16.",
-        {"size": source.size},
-        instructions.assemble(partial(_write_widen, source.size)),
-        WIDEN_CYCLES * source.size,
-    )
-    cycles = routine.cycles(1) + widen.cycles(1) + instructions.flash.data_stalls(4 * (len(weights) + len(operands)))
+    widening = widen(gather, instructions)
+    cycles = routine.cycles(1) + widening.cycles(1) + instructions.flash.data_stalls(4 * (len(weights) + len(operands)))
     values = {"weights": weights, "operands": operands, "zero_point": op.inputs[0].zero_point}
     return Layer(
         name=op.name,
@@ -103,79 +99,66 @@ def shared_dense(op: Dense, source: Buffer, target: Buffer, instructions: Instru
         kernel="shared product",
         why="other layers have the same weights",
         template="shared_dense_layer",
-        values=values | {"routine": routine, "widen": widen},
+        values=values | {"routine": routine, "widen": widening},
         cycles=lambda _: cycles,
         macs=op.weights.size,
         scratch_bytes=2 * product.inputs,
     )
 
 
-def _write_widen(size: int, asm: Assembler) -> Assembly:
-    asm.reserve("r0", "r1", "r2", "r3")
-    source, target = asm.pointer("r0"), asm.pointer("r1")
-
-    def element() -> None:
-        asm.store("strh", asm.op("sub {r}, {0}, r2", asm.load("ldrsb", source)), target)
-        source.advance(1)
-        target.advance(2)
-
-    asm.repeat(size, element, WIDEN_COPIES, counter="r3")
-    if size % 2:
-        asm.store("strh", asm.op("mov {r}, #0"), target)
-    return asm.finish()
-
-
 class _Writer(ProductWriter):
     def write_shared(self, biased: bool, uniform: bool) -> Assembly:
         asm = self.asm
         asm.reserve("r0", "r1", "r2", "r3")
-        operands, scaling = asm.slot(), [asm.slot() for _ in range(2 * uniform)]
+        x, operands, common = asm.slot(), asm.slot(), [asm.slot() for _ in range(1 + 2 * uniform)]
+        asm.store("str", "r0", x)
         asm.store("str", "r2", self.out)
         rest = Pointer("r3")
-        for slot in scaling:
+        for slot in common:
             asm.store("str", asm.take(rest), slot)
         asm.settle(rest)
         asm.store("str", "r3", operands)
 
         def tile(width: int) -> None:
-            self._sum(width)
-            if biased or not uniform:
-                stream = Pointer(asm.load("ldr", operands))
-            shared = [asm.load("ldr", slot) for slot in scaling]
-            for (value,) in self.sums:
-                if biased:
-                    asm.op("add {r}, {0}, {1}", value, asm.take(stream), to=value)
-                multiplier, shift = shared or (asm.take(stream), asm.take(stream))
-                asm.high_word(value, multiplier, value)
-                asm.op("add {r}, {0}, {0}, asr #31", value, to=value)
-                asm.op("asr {r}, {0}, {1}", value, shift, to=value)
-                asm.op("add {r}, {0}, {1}, asr #8", value, shift, to=value)
-                asm.op("ssat {r}, #8, {0}, asr #1", value, to=value)
-            if biased or not uniform:
+            """The register of `x` serves for `out` while the sums are finished."""
+            self._sum(width, operands if biased else None, 4 * (3 - 2 * uniform))
+            out, streams = Pointer(asm.load("ldr", self.out, to="r0")), biased or not uniform
+            stream = Pointer(asm.load("ldr", operands, to="r2") if streams else "r2")
+            asm.load("ldr", common[0], to="r3")
+            for first, stop in pairwise(sorted({min(edge, width) for edge in STRETCHES})):
+                asm.reserve("r0", "r1", "r2", "r3", *(value for (value,) in self.sums[first:]))
+                scaling: list[Register] = []
+                for channel, (value,) in enumerate(self.sums[first:stop], first):
+                    stream.advance(4 * biased)
+                    scaling = scaling or [asm.load("ldr", slot) for slot in common[1:]]
+                    own = scaling or [asm.take(stream), asm.take(stream)]
+                    self.requantizer.finish(asm, [*own, "r3"], out, [(value, 0)], odd=channel % 2 == 1)
+                    out.advance(1)
+            if streams:
                 asm.settle(stream)
                 asm.store("str", stream.register, operands)
-            out = Pointer(asm.load("ldr", self.out))
-            for (value,) in self.sums:
-                asm.store("strb", value, out)
-                out.advance(1)
             self._store_out(out)
+            asm.load("ldr", x, to="r0")
+            self.x.ahead = 0
 
         self._each_tile(tile)
         return asm.finish()
 
-    def _sum(self, width: int) -> None:
+    def _sum(self, width: int, biases: Pointer | None, stride: int) -> None:
         asm, registers = self.asm, REGISTERS[-width:]
         asm.reserve("r0", "r1", *registers)
         self.sums = [(register,) for register in registers]
-        self.addend = dict.fromkeys(registers, asm.op("mov {r}, #0"))
+        if biases:
+            stream = Pointer(asm.load("ldr", biases))
+            for channel, register in enumerate(registers):
+                asm.load("ldr", stream, channel * stride, to=register)
+        else:
+            self.addend = dict.fromkeys(registers, asm.op("mov {r}, #0"))
         step = self._wide_step if asm.dsp else self._plain_step
-        turns, unroll = unrolling(self.steps - 1, self.copies)
-        asm.repeat(self.steps - turns * unroll, step, self.steps)  # The first step starts the sums.
+        turns, unroll = unrolling(self.steps - (not biases), self.copies)  # Without biases, a step starts the sums.
+        asm.repeat(self.steps - turns * unroll, step, self.steps)
         if 0 < turns <= MAX_TURNS_IN_SUM and self.product.small_sums:
             asm.repeat_in_sum(turns, partial(asm.repeat, unroll, step, unroll), registers[0])
         elif turns:
             asm.repeat(turns * unroll, step, unroll)
         self._separate()
-        for _, odd in self._pairs():
-            asm.op("asr {r}, {0}, #8", odd, to=odd)
-        self.x.advance(-4 * self.steps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -36,7 +37,8 @@ class Gather:
     lines: int
     line_step: int
     pixel_step: int
-    zero_point: int
+    zero_point: int | None
+    """If None, the routine takes one pixel, without padding, and its last argument is subtracted from each value."""
 
     @property
     def slots(self) -> int:
@@ -65,11 +67,15 @@ def widen(gather: Gather, instructions: Instructions) -> Routine:
         f"Copies the windows of `count` pixels from `in` to `x`, as {gather.slots} int16 values each. Each group of "
         "four values is stored in the order 0, 2, 1, 3, which the filters share."
     )
-    if None in gather.line:
+    if gather.zero_point is None:
+        summary = (
+            f"Copies {len(gather.line)} values, less their zero point, to int16, each four in the order 0, 2, 1, 3."
+        )
+    elif None in gather.line:
         summary += f" Padding gets the input's zero point, {gather.zero_point}."
     return Routine(
         "widen",
-        "const int8_t *in, int16_t *x, unsigned count",
+        f"const int8_t *in, int16_t *x, {'int32_t zero_point' if gather.zero_point is None else 'unsigned count'}",
         summary,
         {"gather": gather},
         instructions.assemble(partial(_write, gather)),
@@ -100,18 +106,24 @@ def _write(gather: Gather, asm: Assembler) -> Assembly:
     source, target = asm.pointer("r0"), asm.pointer("r1")
     padded, most = None in gather.line, COPIES if asm.dsp else COPIES // 2
     asm.reserve("r0", "r1", "r2", "r3", *["r12"] * padded, *(f"r{number}" for number in range(8, 12)))
-    if padded:
+    if gather.zero_point is None:
+        asm.op("rsb {r}, {0}, #0", "r2", to="r2")
+        if asm.dsp:
+            asm.op("pkhbt {r}, {0}, {0}, lsl #16", "r2", to="r2")
+    elif padded:
         asm.constant((gather.zero_point & 0xFFFF) * 0x10001, to="r12")
+    extend = "sxtab16 {r}, r2, {0}" if gather.zero_point is None else "sxtb16 {r}, {0}"
 
     def unit(piece: Piece) -> None:
         if piece.width == 1 or not (asm.dsp or piece.offset is None):
             for slot, place in enumerate(word_order(piece.width)):
                 value = "r12" if piece.offset is None else asm.load("ldrsb", source, piece.offset + place)
+                value = asm.op("add {r}, {0}, r2", value) if gather.zero_point is None else value
                 asm.store("strh", value, target, 2 * slot)
         else:
             word = None if piece.offset is None else asm.load("ldr", source, piece.offset)
             for half, rotation in enumerate(("", ", ror #8")):
-                pair = "r12" if word is None else asm.op("sxtb16 {r}, {0}" + rotation, word)
+                pair = "r12" if word is None else asm.op(extend + rotation, word)
                 asm.store("str", pair, target, 4 * half)
         source.advance(piece.width)
         target.advance(2 * piece.width)
@@ -122,7 +134,7 @@ def _write(gather: Gather, asm: Assembler) -> Assembly:
             source.advance(-piece.width * piece.times)
         source.advance(gather.line_step)
 
-    with asm.for_each_item("r2", counter="r2"):
+    with nullcontext() if gather.zero_point is None else asm.for_each_item("r2", counter="r2"):
         for pieces in gather.passes:
             copies = max(1, most // sum(piece.times for piece in pieces))
             asm.repeat(gather.lines, partial(line, pieces), copies, counter="r3")
