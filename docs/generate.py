@@ -3,6 +3,8 @@
 import inspect
 import json
 import pkgutil
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
@@ -35,44 +37,69 @@ RECIPE = """# Recipe keys
 acquisition and stage computes. A heading such as "stages: spectrum" means a table with `kind = "spectrum"`. The last
 sections give the `settings` of the stock networks and of the circuit simulator."""
 
+Seen = dict[str, str]
+"""The title of the first section that has each line."""
 TYPES = {"integer": "integer", "number": "number", "string": "text", "boolean": "true or false"}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 
 def commands_page() -> Iterator[str]:
     yield COMMANDS
+    seen: Seen = {}
     for name, command in typer.main.get_command(app).commands.items():
         context = typer.Context(command)
         records = [each.get_help_record(context) for each in command.params if "--json" not in each.opts]
         yield f"## {name}"
         yield f"    drivewatch {name} {' '.join(command.collect_usage_pieces(context))}"
         yield one_line(command.help)
-        yield "\n".join(f"- `{one_line(usage)}`: {one_line(meaning)}" for usage, meaning in records)
+        lines = {usage: f"`{one_line(usage)}`: {one_line(meaning)}" for usage, meaning in records}
+        yield listed(name, {option(usage): line for usage, line in lines.items()}, seen)
+
+
+def option(usage: str) -> str:
+    """The long name of an option, or the name of an argument."""
+    return next((word for word in usage.split() if word.startswith("--")), usage.split()[0])
+
+
+def listed(title: str, lines: dict[str, str], seen: Seen) -> str:
+    """The line of each name. A name whose line an earlier section has is only referred there, unless it is required."""
+    own, elsewhere = [], defaultdict(list)
+    for name, line in lines.items():
+        if (first := seen.setdefault(line, title)) == title or "required" in line:
+            own.append(line)
+        else:
+            elsewhere[first].append(f"`{name}`")
+    for first, names in elsewhere.items():
+        anchor = re.sub(r"[^\w ]", "", first.lower()).replace(" ", "-")
+        own.append(f"{', '.join(names)}: As for [{first}](#{anchor}).")
+    return "\n".join(f"- {line}" for line in own)
 
 
 def recipe_page() -> Iterator[str]:
     yield RECIPE
-    yield from section("Top level", Recipe, {Recipe: "Top level"})
+    seen: Seen = {}
+    yield from section("Top level", Recipe, {Recipe: "Top level"}, seen)
     for name, source in STOCK_NETWORKS.items():
-        yield from section(name, pkgutil.resolve_name(source), {})
-    yield from section(FaultyCircuit.__name__, FaultyCircuit, {})
+        yield from section(name, pkgutil.resolve_name(source), {}, seen)
+    yield from section(FaultyCircuit.__name__, FaultyCircuit, {}, seen)
 
 
-def section(title: str, owner: type, titles: dict[type, str]) -> Iterator[str]:
+def section(title: str, owner: type, titles: dict[type, str], seen: Seen) -> Iterator[str]:
     """The keys of one table, and then those of the tables inside it. `titles` names the tables already listed."""
     fields, meanings, inner = fields_of(owner), meanings_of(owner), []
     for key, field in fields.items():
         path = key if owner is Recipe else f"{title}.{key}"
         for table in tables_in(field.annotation):
-            if not any(issubclass(listed, table) for listed in titles):
+            if not any(issubclass(known, table) for known in titles):
                 kind = table.model_fields.get("kind")
                 titles[table] = f"{path}: {get_args(kind.annotation)[0]}" if kind else path
                 inner.append(table)
     if fields:
         yield f"## {title}"
-        yield "\n".join(f"- `{key}` ({facts_of(field)}): {meanings.get(key, '')}" for key, field in fields.items())
+        lines = {key: f"`{key}` ({facts_of(field)}): {meanings.get(key, '')}" for key, field in fields.items()}
+        yield listed(title, lines, seen)
     for table in inner:
-        yield from section(titles[table], table, titles)
+        yield from section(titles[table], table, titles, seen)
 
 
 def fields_of(owner: type) -> dict[str, FieldInfo]:
