@@ -39,6 +39,12 @@ def real_range(quantization: Quantization) -> tuple[float, float]:
     return (-128 - zero_point) * scale, (127 - zero_point) * scale
 
 
+def spanning(quantizations: Iterable[Quantization]) -> Quantization:
+    """The finest quantization that holds the ranges of all these."""
+    lows, highs = zip(*map(real_range, quantizations), strict=True)
+    return quantization_for(min(lows), max(highs))
+
+
 def constant(name: str, real: ArrayLike, quantization: Quantization | None = None) -> Tensor:
     values = np.asarray(real, np.float64)
     scale, zero_point = quantization or quantization_for(values.min(), values.max())

@@ -18,7 +18,8 @@ def takes_floats(graph: Graph, tensor: Tensor) -> bool:
 def quantize(graph: Graph, tensor: Tensor, real: ArrayLike) -> NDArray[np.int8]:
     """The int8 values nearest to `real`, for one of the graph's inputs. Extra axes in front count examples."""
     if takes_floats(graph, tensor):
-        return np.ascontiguousarray(real, "<f4").view(np.int8)
+        values = np.ascontiguousarray(real, "<f4").view(np.int8)  # The tensor is one row, whatever the model's shape.
+        return values if values.shape[-2:] == tensor.shape else values.reshape(-1, *tensor.shape)
     each = _scales(graph, tensor)
     return np.rint((np.asarray(real) - each.offsets) / each.scales).clip(-128, 127).astype(np.int8)
 

@@ -20,7 +20,7 @@ from drivewatch.codegen.builder import Quantization
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx import check_float_onnx
-from drivewatch.codegen.importers.onnx_file import Model, to_proto, with_opset
+from drivewatch.codegen.importers.onnx_file import Model, needed_nodes, to_proto, with_opset
 from drivewatch.codegen.importers.onnx_operators import KINDS
 from drivewatch.codegen.importers.onnx_patterns import fuse_patterns
 from drivewatch.codegen.importers.onnx_runtime import FATAL_ERRORS_ONLY
@@ -170,10 +170,7 @@ def _restore_floats(quantized: onnx.ModelProto, model: Model) -> None:
                 constants[each.input[index]] = onnx.numpy_helper.from_array(model.constants[name], each.input[index])
             elif name:
                 each.input[index] = name
-    needed, kept = {value.name for value in graph.output}, []
-    for each in reversed(graph.node):
-        if needed.intersection(each.output):
-            needed.update(each.input)
-            kept.append(each)
+    kept = needed_nodes(graph, graph.node)
+    needed = {name for each in kept for name in each.input}
     initializers = [tensor for name, tensor in constants.items() if name in needed]
-    graph.CopyFrom(onnx.helper.make_graph(kept[::-1], graph.name, graph.input, graph.output, initializers))
+    graph.CopyFrom(onnx.helper.make_graph(kept, graph.name, graph.input, graph.output, initializers))

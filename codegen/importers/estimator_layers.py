@@ -31,8 +31,8 @@ _WAYS_OUT = {
     "ReduceLogSumExp": "naive Bayes needs more range than int8 has; train a linear model or a forest instead",
     "CumSum": "it takes a weighted median, as an AdaBoostRegressor does; train gradient-boosted trees instead",
     "Scan": (
-        "it weighs training examples by their distance, as a Gaussian process does, or by another than the Euclidean "
-        "one; train nearest neighbours with the default weights and metric, or a radial SVM"
+        "it computes with its distances to the training examples. Train nearest neighbours with the default weights "
+        "and metric, a radial SVM in place of a Gaussian process, or an isolation forest for outliers"
     ),
 }
 

@@ -19,8 +19,8 @@ from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.codegen.graph import Graph, Table
 from drivewatch.codegen.importers.estimator_layers import CLASSIFIERS, Rewriter, attributes_of, labels_of
 from drivewatch.codegen.importers.forest_sums import merge_forests
-from drivewatch.codegen.importers.onnx_file import OLDEST_OPSET, Model
-from drivewatch.codegen.importers.onnx_runtime import open_session
+from drivewatch.codegen.importers.onnx_file import OLDEST_OPSET, Model, needed_nodes
+from drivewatch.codegen.importers.onnx_runtime import run_each
 from drivewatch.codegen.importers.problems import MALFORMED, Problems
 from drivewatch.codegen.importers.trees import ML_DOMAIN
 
@@ -41,16 +41,9 @@ class Estimator:
 
     def require_faithful(self, model: Model, examples: Mapping[str, NDArray], results: Sequence[NDArray]) -> None:
         """Check the `results` of the plain model against the file as it stands, whose operators have many variants."""
-        try:
-            session = open_session(self.original)
-            types = {each.name: each.type.tensor_type.elem_type for each in self.original.graph.input}
-            typed = {name: x.astype(helper.tensor_dtype_to_np_dtype(types[name])) for name, x in examples.items()}
-            runs = [
-                session.run(None, dict(zip(typed, each, strict=True))) for each in zip(*typed.values(), strict=True)
-            ]
-        except Exception as error:  # onnxruntime's errors have no narrower base class in common.
-            raise InputError(f"onnxruntime cannot run the model, so the result cannot be checked: {error}") from error
-        for (name, _), ours, theirs in zip(model.outputs, results, zip(*runs, strict=True), strict=True):
+        types = {each.name: each.type.tensor_type.elem_type for each in self.original.graph.input}
+        typed = {name: x.astype(helper.tensor_dtype_to_np_dtype(types[name])) for name, x in examples.items()}
+        for (name, _), ours, theirs in zip(model.outputs, results, run_each(self.original, typed), strict=True):
             values = np.ravel(theirs)
             if values.size != ours.size:
                 raise CheckError(f"the output {name!r} has {values.size // len(ours)} values, not {ours[0].size}")
@@ -94,11 +87,11 @@ def read_estimator(original: onnx.ModelProto) -> Estimator:
         labels = _take_labels(proto.graph)
         opsets = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
         rewriter, problems = Rewriter(proto.graph, max([OLDEST_OPSET + 2, *opsets])), Problems()
-        for node in _needed(proto.graph, list(proto.graph.node)):
+        for node in needed_nodes(proto.graph, list(proto.graph.node)):
             with problems.of_layer(node.name or node.output[0], node.op_type):
                 rewriter.rewrite(node)
         problems.raise_any()
-        nodes = _needed(proto.graph, merge_forests(rewriter))
+        nodes = needed_nodes(proto.graph, merge_forests(rewriter))
     except MALFORMED as error:
         raise InputError(f"the model is damaged ({error}); copy or export it again") from error
     for node in {node.op_type: node for node in reversed(nodes)}.values():  # One step can be hundreds of nodes.
@@ -150,12 +143,3 @@ def _take_labels(graph: onnx.GraphProto) -> dict[str, list[Any]]:
             if each.op_type == "Cast":
                 each.CopyFrom(helper.make_node("Identity", each.input, each.output, each.name))
     return found
-
-
-def _needed(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    wanted, kept = {value.name for value in graph.output}, []
-    for node in reversed(nodes):
-        if wanted.intersection(node.output):
-            wanted.update(node.input)
-            kept.append(node)
-    return kept[::-1]

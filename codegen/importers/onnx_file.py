@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -153,6 +153,16 @@ def to_proto(model: Model) -> onnx.ModelProto:
     )
     opsets = {"": model.opset} | {node.domain: ML_OPSET for node in nodes if node.domain}
     return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()])
+
+
+def needed_nodes(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Those of the nodes that the graph's outputs depend on."""
+    wanted, kept = {value.name for value in graph.output}, []
+    for node in reversed(nodes):
+        if wanted.intersection(node.output):
+            wanted.update(node.input)
+            kept.append(node)
+    return kept[::-1]
 
 
 class _Parser:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from drivewatch.codegen.builder import Quantization, quantization_for, quantization_of, real_range
+from drivewatch.codegen.builder import Quantization, quantization_of, real_range, spanning
 from drivewatch.codegen.graph import (
     PIXEL,
     Concat,
@@ -183,8 +183,7 @@ def _fed_back_quantization(converter: Converter, node: Node, function: str, init
         initial[0].tensor.data is not None and (initial[0].tensor.data == initial[0].tensor.zero_point).all()
     ):
         return own
-    lows, highs = zip(real_range(own), real_range(quantization_of(initial[0].tensor)), strict=True)
-    return quantization_for(min(lows), max(highs))
+    return spanning([own, quantization_of(initial[0].tensor)])
 
 
 def pool(converter: Converter, node: Node) -> View:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from drivewatch.codegen.builder import Quantization, quantization_for, real_range
+from drivewatch.codegen.builder import Quantization, quantization_for, real_range, spanning
 from drivewatch.codegen.importers.onnx_file import Model, Node
 from drivewatch.codegen.importers.problems import support
 from drivewatch.codegen.shapes import require
@@ -88,10 +88,7 @@ def quantization_ahead(model: Model, name: str) -> Quantization | None:
         # A range that was chosen after a clamp or a selection may be too narrow for the value's other users.
         ends = uses(model, name, (*RESHAPES, "Transpose"))
     found = {declared(model, node) for node in ends if node and node.kind in QUANTIZERS}
-    if len(found) > 1:
-        lows, highs = zip(*map(real_range, found), strict=True)
-        return quantization_for(min(lows), max(highs))
-    return next(iter(found), None)
+    return spanning(found) if len(found) > 1 else next(iter(found), None)
 
 
 def input_quantization(model: Model, name: str) -> Quantization | None:

@@ -18,6 +18,7 @@ from drivewatch.codegen.builder import (
     quantization_for,
     quantization_of,
     real_range,
+    spanning,
 )
 from drivewatch.codegen.graph import (
     ArgMax,
@@ -207,8 +208,7 @@ def _where(converter: Converter, node: Node) -> View:
         _combine(converter, node.name, "mul", [choice, where], quantization_of(choice.tensor))
         for choice, where in zip(choices, (mask, inverse), strict=True)
     ]
-    lows, highs = zip(*(real_range(quantization_of(term.tensor)) for term in terms), strict=True)
-    quantization = converter.quantization(node.outputs[0], quantization_for(min(lows), max(highs)))
+    quantization = converter.quantization(node.outputs[0], spanning(quantization_of(term.tensor) for term in terms))
     return _combine(converter, node.name, "add", terms, quantization)
 
 

@@ -95,7 +95,8 @@ def _functions(model: Model) -> Iterator[Node]:
     for root, nodes in members.items():
         for end in nodes:
             name = end.outputs[0]
-            if model.is_output(name) or any(each not in nodes for each in model.consumers[name]):
+            readers = model.consumers[name]  # There are none if the layer that reads it was refused.
+            if model.is_output(name) or not readers or any(each not in nodes for each in readers):
                 fused = _fused("Function", root, end, nodes)
                 if any(_needs_table(model, part) for part in fused.attributes["parts"]):
                     yield fused

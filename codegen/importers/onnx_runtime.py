@@ -8,7 +8,6 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
-from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx_file import Model, Node, to_proto
 from drivewatch.codegen.importers.problems import UnsupportedError
@@ -24,6 +23,16 @@ def open_session(proto: onnx.ModelProto) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
+def run_each(proto: onnx.ModelProto, feeds: Mapping[str, Iterable[NDArray]]) -> list[NDArray]:
+    """Run the model on one example after another. Axis 0 of each output counts them."""
+    try:
+        session, examples = open_session(proto), zip(*feeds.values(), strict=True)
+        results = [session.run(None, dict(zip(feeds, example, strict=True))) for example in examples]
+    except Exception as error:  # onnxruntime's errors have no narrower base class in common.
+        raise UnsupportedError(f"onnxruntime cannot run the model, so the result cannot be checked: {error}") from error
+    return [np.array(values) for values in zip(*results, strict=True)]
+
+
 def run_onnx(model: Model, inputs: Mapping[str, NDArray]) -> list[NDArray[np.float64]]:
     """The real outputs for real inputs, even where the model takes or gives integers. Axis 0 counts examples."""
     feeds = {}
@@ -31,16 +40,10 @@ def run_onnx(model: Model, inputs: Mapping[str, NDArray]) -> list[NDArray[np.flo
         scale, zero_point = _integer_coding(model, name)
         coded = values if model.types[name] in lookahead.FLOATS else np.rint(values / scale + zero_point)
         feeds[name] = coded.astype(onnx.helper.tensor_dtype_to_np_dtype(model.types[name]))
-    try:
-        session = open_session(to_proto(model))
-        examples = zip(*feeds.values(), strict=True)
-        results = [session.run(None, dict(zip(feeds, example, strict=True))) for example in examples]
-    except Exception as error:  # onnxruntime's errors have no narrower base class in common.
-        raise InputError(f"onnxruntime cannot run the model, so the result cannot be checked: {error}") from error
     codings = (_integer_coding(model, value) for _, value in model.outputs)
     return [
         (np.array(values, np.float64) - zero_point) * scale
-        for values, (scale, zero_point) in zip(zip(*results, strict=True), codings, strict=True)
+        for values, (scale, zero_point) in zip(run_each(to_proto(model), feeds), codings, strict=True)
     ]
 
 
@@ -51,12 +54,7 @@ def run_nodes(
     proto = to_proto(replace(model, inputs=[], outputs=[], nodes=list(nodes)))
     proto.graph.input.append(onnx.helper.make_tensor_value_info(source, onnx.TensorProto.FLOAT, None))
     proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, ends))
-    try:
-        session = open_session(proto)
-        results = [session.run(None, {source: np.asarray(example, np.float32)}) for example in examples]
-    except Exception as error:  # onnxruntime's errors have no narrower base class in common.
-        raise UnsupportedError(f"onnxruntime cannot run it: {error}") from error
-    return [np.array(values) for values in zip(*results, strict=True)]
+    return run_each(proto, {source: [np.asarray(example, np.float32) for example in examples]})
 
 
 def _integer_coding(model: Model, name: str) -> tuple[float, int]:

@@ -22,6 +22,7 @@ class BlockedError(Exception):
 _WAYS_OUT = {
     "CONV_3D CONV_3D_TRANSPOSE": "3-D convolutions are not supported; fold one axis into the channels",
     "DENSIFY": "its weights are stored as a sparse tensor; convert the model without EXPERIMENTAL_SPARSITY",
+    "NOT_EQUAL REDUCE_ANY": "a mask, such as Keras's Masking makes, is not supported; train on whole windows",
     "MaxUnpool": "unpooling by indices is not supported; upsample instead",
     "IF Scan": "loops and branches are not supported; unroll it, for a Keras RNN with unroll=True",
     "UNIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_RNN BIDIRECTIONAL_SEQUENCE_LSTM LSTM RNN SVDF": (

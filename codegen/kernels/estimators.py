@@ -12,7 +12,7 @@ from drivewatch.codegen.layers import WORD, Buffer, Layer, Window
 
 _SPLIT_CYCLES, _TREE_CYCLES, _SUM_CYCLES, _OUTPUT_CYCLES = 18, 14, 8, 16
 _RANK_CYCLES, _SEARCH_CYCLES = 20, 100
-_DISTANCE_CYCLES, _SHARE_CYCLES, _KEEP_CYCLES, _WEIGHT_CYCLES = 12, 110, 30, 20
+_DISTANCE_CYCLES, _SHARE_CYCLES, _KEEP_CYCLES, _WEIGHT_CYCLES = 12, 110, 60, 20
 
 
 def rank(op: Rank, source: Buffer, target: Buffer) -> Layer:

@@ -11,7 +11,7 @@ from skl2onnx.common.data_types import FloatTensorType
 from sklearn import compose, datasets, ensemble, impute, linear_model, naive_bayes, neighbors, preprocessing, svm, tree
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
-from sklearn.feature_selection import SelectKBest
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -85,7 +85,10 @@ CLASSIFIERS = {
 REGRESSORS = {
     "linear": (linear_model.LinearRegression(), LIFE),
     "ridge": (scaled(linear_model.Ridge()), TWO_TARGETS),
-    "polynomial": (scaled(preprocessing.PolynomialFeatures(), linear_model.Ridge()), LIFE + 9 * PLAIN[:, 1] ** 2),
+    "polynomial": (
+        scaled(SelectKBest(f_regression, k=3), preprocessing.PolynomialFeatures(), linear_model.Ridge()),
+        LIFE + 9 * PLAIN[:, 1] ** 2,
+    ),
     "poisson": (scaled(linear_model.PoissonRegressor()), np.abs(LIFE - 480)),
     "mlp": (scaled(mlp(MLPRegressor, learning_rate_init=0.3)), LIFE),
     "svm": (scaled(svm.SVR(C=30)), LIFE),
@@ -304,9 +307,7 @@ def test_the_header_gives_the_labels_as_text(load, tmp_path):
 def test_trees_and_neighbours_build_and_verify(load, tmp_path, qemu):
     members = [("trees", forest()), ("neighbours", neighbors.KNeighborsClassifier())]
     load(
-        ensemble.VotingClassifier(members, voting="soft", flatten_transform=False).fit(
-            FEATURES[TRAIN], CLASSES[TRAIN] + 1
-        )
+        ensemble.VotingClassifier(members, voting="soft", flatten_transform=False).fit(FEATURES[:60], CLASSES[:60] + 1)
     )
     build_model(tmp_path / "model.onnx", tmp_path / "out", calibrate=tmp_path / "examples.npz", count=False)
     assert not verify_build(tmp_path / "out", on="qemu")["failures"]
