@@ -11,6 +11,11 @@ typedef struct {
     const uint8_t *groups; /* of each logit, or NULL; a winner need not lead the others of its ambiguous group */
 } dw_argmax;
 
+DW_INLINE bool dw_argmax_are_rivals(const dw_argmax *rule, uint32_t one, uint32_t other)
+{
+    return rule->groups ? rule->groups[one] != rule->groups[other] : one != other;
+}
+
 /* Finds each head's winner. Returns false if any of them leads by less than `min_lead`. */
 DW_INLINE bool dw_argmax_apply(const dw_argmax *rule, const int8_t *logits, uint8_t *winners)
 {
@@ -23,8 +28,7 @@ DW_INLINE bool dw_argmax_apply(const dw_argmax *rule, const int8_t *logits, uint
         }
         winners[head] = (uint8_t)(best - start);
         for (uint32_t at = start; at < end; at++) {
-            const bool is_rival = rule->groups ? rule->groups[at] != rule->groups[best] : at != best;
-            if (is_rival && logits[best] - logits[at] < rule->min_lead)
+            if (dw_argmax_are_rivals(rule, at, best) && logits[best] - logits[at] < rule->min_lead)
                 return false;
         }
     }

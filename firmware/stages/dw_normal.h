@@ -15,6 +15,7 @@
 #define DW_MAX_COORDINATE (1 << 25)
 #define DW_SIGMA_BITS 4
 #define DW_SUSPECT_SHARE 8
+#define DW_TURN_BITS 14
 
 /* A reading is one of the input's values, prepared. First come the axes, then the features, then the checks. */
 typedef struct {
@@ -32,6 +33,8 @@ typedef struct {
     const int32_t *gross;        /* [feature]: a reading above this is a fault at any operating point */
     const int32_t *jumps;        /* [feature]: a larger change is a fault, also a little beyond the learned points */
     const int32_t *least;        /* [feature]: the least limit */
+    uint32_t lines;              /* of changes: one for each way in which the machine may be wired */
+    const int16_t *turns;        /* [line][feature][feature], in Q14: from the means to what a line expects; or NULL */
 } dw_normal;
 
 /* log2(1 + value) in Q16. A parabola corrects the straight lines of dw_log2_of. */
@@ -133,6 +136,25 @@ DW_OUTLINE dw_place dw_normal_locate(const dw_normal *stage, const int32_t *tabl
     return dw_points_locate(&stage->points, table, readings, table + best.at, distance);
 }
 
+/* Writes each line of changes, followed by the context. */
+DW_INLINE void dw_normal_changes(const dw_normal *stage, const dw_place *place, const int32_t *readings,
+                                 int32_t *output)
+{
+    const uint32_t axes = stage->points.axes, features = stage->points.features;
+    const int16_t *turn = stage->turns;
+    for (uint32_t line = 0; line < stage->lines; line++) {
+        for (uint32_t i = 0; i < features; i++) {
+            int64_t sum = 0;
+            for (uint32_t j = 0; turn && j < features; j++)
+                sum += (int64_t)*turn++ * dw_place_value(place, 1 + axes + j);
+            *output++ =
+                readings[axes + i] - (turn ? (int32_t)(sum >> DW_TURN_BITS) : dw_place_value(place, 1 + axes + i));
+        }
+        for (uint32_t i = 0; i != stage->context; i++)
+            *output++ = readings[stage->readings - stage->running - stage->context + i];
+    }
+}
+
 /* Writes the int8 deviations or the int32 changes. `reason` is what dw_normal_read returned. */
 DW_INLINE dw_reason dw_normal_judge(const dw_normal *stage, const dw_record_format *format, const int32_t *table,
                                     int32_t *readings, dw_reason reason, void *output)
@@ -142,17 +164,12 @@ DW_INLINE dw_reason dw_normal_judge(const dw_normal *stage, const dw_record_form
         return reason;
     const dw_place place = dw_normal_locate(stage, table, readings);
     int32_t *features = readings + stage->points.axes, largest = INT8_MAX;
-    for (uint32_t i = 0; i < stage->points.features; i++) {
-        if (!stage->sigmas) {
-            ((int32_t *)output)[i] = features[i] - dw_place_value(&place, 1 + stage->points.axes + i);
-            continue;
-        }
+    if (!stage->sigmas)
+        dw_normal_changes(stage, &place, readings, output);
+    for (uint32_t i = 0; stage->sigmas && i < stage->points.features; i++) {
         features[i] = dw_normal_deviation(stage, &place, readings, i);
         largest = dw_abs(features[i]) > largest ? (int32_t)dw_abs(features[i]) : largest;
     }
-    const int32_t *context = readings + stage->readings - stage->running - stage->context;
-    for (uint32_t i = 0; !stage->sigmas && i != stage->context; i++)
-        ((int32_t *)output)[stage->points.features + i] = context[i];
     /* Scaling them down together keeps the order of the deviations, so the largest can still be named. */
     for (uint32_t i = 0; stage->sigmas && i < stage->points.features; i++)
         ((int8_t *)output)[i] = (int8_t)(features[i] * INT8_MAX / largest);

@@ -1,8 +1,9 @@
 """Compares features with the unit's own normal at the same operating point, which the unit learns when it is asked."""
 
+import math
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Annotated, ClassVar, Literal
 
@@ -37,12 +38,14 @@ SUSPECT_SHARE = 8
 """A unit is not learned if it shows more than one suspect record to this many sound ones."""
 MAX_WORDS = 4000
 """Of a table, so that its record fits the 16 KiB that boards keep for it."""
+TURN_BITS = 14
+OTHER_PART = {"real": "imaginary", "imaginary": "real"}
 Table = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
 class Normal(Checking):
-    """Gives [1, 1, features]. Each table has an entry for each axis, then each feature, then each check."""
+    """Gives [lines, 1, features]. Each table has an entry for each axis, then each feature, then each check."""
 
     kind: ClassVar[str] = "normal"
     rows: int
@@ -74,6 +77,8 @@ class Normal(Checking):
     """The table of the machine that the monitor was trained on, or nothing."""
     context: int = 0
     """So many checks before those for a standstill must lie inside. Their readings follow the changes."""
+    turns: NDArray[np.int16] = field(default_factory=lambda: np.empty(0, np.int16))
+    """From the learned means to what each line expects, as [lines, features, features] in Q14. Empty for one line."""
 
     @property
     def points(self) -> Points:
@@ -134,13 +139,17 @@ class Normal(Checking):
             # Scaling them down together keeps the order of the deviations, so the largest can still be named.
             deviations = self.deviations(features, expected)
             largest = np.abs(deviations).max(axis=1, keepdims=True, initial=127)
-            output, known = quotient(deviations * 127, largest).astype(np.int8), largest[:, 0] == GROSS_DEVIATION
+            output = quotient(deviations * 127, largest).astype(np.int8)[:, None]
+            known = largest[:, 0] == GROSS_DEVIATION
         else:
-            given = features - expected.means, self.readings(values)[:, self.context_span]
-            output, known = np.hstack(given).astype(np.int32), expected.covered
+            means = expected.means[:, None]
+            if self.turns.size:
+                means = (means[:, None] * self.turns).sum(axis=3) >> TURN_BITS
+            context = self.readings(values)[:, None, self.context_span].repeat(means.shape[1], axis=1)
+            output, known = np.dstack([features[:, None] - means, context]).astype(np.int32), expected.covered
         checks = np.broadcast_arrays(reference is None, refusals != 0, ~(expected.covered | known))
         reasons = np.select(checks, [Reason.NO_REFERENCE, refusals, NOT_LEARNED]).astype(np.uint8)
-        return {self.kind: output[:, None, None]}, reasons
+        return {self.kind: output[:, :, None]}, reasons
 
     def learn(self, lines: Integers, start: Start | None = None) -> Lesson:
         """A unit that adds to its table is judged wherever that can be done, and leaves its points as they are."""
@@ -181,6 +190,8 @@ class Normal(Checking):
             running=self.running,
             context=self.context,
             sigmas=self.sigmas,
+            lines=output.shape[0],
+            turns=self.turns,
             **{name: getattr(self, name) for name in tables},
         )
         plan.member("dw_lessons lessons", 12)
@@ -188,7 +199,7 @@ class Normal(Checking):
         readings, checksum_cycles = plan.buffer("READINGS", np.int32, len(self.sources)), 15 * plan.reference_bytes
         plan.phase("readings", [f"state->reason = dw_normal_read(&normal, {line}, {readings.name});"], 1, 5000)
         arguments = f"&normal, &record_format, state->reference, {plan.keep(readings)}"
-        plan.latest = plan.buffer("NORMAL", output.dtype, output.shape[-1])
+        plan.latest = plan.buffer("NORMAL", output.dtype, math.prod(output.shape))
         statements = [
             "if (!state->learning)",
             f"    state->reason = dw_normal_judge({arguments}, state->reason, {plan.latest.name});",
@@ -217,6 +228,9 @@ class Watch(Settings):
     """A value above this is a fault at any operating point, learned or not."""
     jump: PositiveFloat | None = None
     """A larger change is a fault even up to three reaches from a learned point, where a fault may move the machine."""
+    turned_by: Annotated[list[float], Field(max_length=7)] = Field(default_factory=list)
+    """For the two parts of a phasor: the angles in degrees by which rewiring could turn it. Each adds a line of
+    changes, against the normal turned by that angle."""
 
 
 class NormalSettings(StageSettings):
@@ -262,7 +276,7 @@ class NormalSettings(StageSettings):
             raise ValueError(f"would learn {np.prod(stage.shape)} values, over {MAX_WORDS}; lower max_points")
         context = stage.sources[slice(0) if stage.sigmas else stage.context_span]
         quantities = tuple(signal.quantities[at] for at in (*stage.sources[stage.axes :][: len(stage.least)], *context))
-        dtype, shape = np.int8 if stage.sigmas else np.int32, (1, 1, len(quantities))
+        dtype, shape = np.int8 if stage.sigmas else np.int32, (max(len(stage.turns), 1), 1, len(quantities))
         return replace(signal, shape=shape, dtype=dtype, signed_lines=True, subtracted=True, quantities=quantities)
 
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Normal:
@@ -325,7 +339,23 @@ class NormalSettings(StageSettings):
             least=table((step_of(quantities[name], each.least) for name, each in watched.items()), 1),
             trained=np.empty(0, np.int32),
             context=len(self.context),
+            turns=self._turns(watched),
         )
+
+    def _turns(self, watched: dict[str, Watch]) -> NDArray[np.int16]:
+        turned = {name: watch.turned_by for name, watch in watched.items() if watch.turned_by}
+        if not turned:
+            return np.empty(0, np.int16)
+        if self.gives != "changes" or len(counts := set(map(len, turned.values()))) > 1:
+            raise ValueError('takes turned_by only with gives = "changes", and with as many angles for each phasor')
+        names, turns = list(watched), np.tile(np.eye(len(watched)), (1 + max(counts), 1, 1))
+        for name, degrees in turned.items():
+            phasor, _, part = name.rpartition(" ")
+            if part not in OTHER_PART or turned.get(other := f"{phasor} {OTHER_PART[part]}") != degrees:
+                raise ValueError(f"can turn {name} only with the other part of its phasor, and by the same angles")
+            turns[1:, names.index(name), names.index(name)] = np.cos(np.radians(degrees))
+            turns[1:, names.index(name), names.index(other)] = np.sin(np.radians(degrees)) * (-1) ** (part == "real")
+        return np.rint(turns * 2**TURN_BITS).astype(np.int16)
 
     def watched(self, names: Sequence[str]) -> dict[str, Watch]:
         """Those of the named features that are watched, in the order of the stage's output."""

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from pydantic import validate_call
 from torch import Tensor, nn
 
-from drivewatch.host.networks.layers import Activation, Dropout, Widths, dense_layers
+from drivewatch.host.networks.layers import Activation, Dropout, Widths, dense_layers, require_size
 
 
 class Dense(nn.Module):
@@ -33,3 +34,23 @@ class Dense(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.classify(features)
+
+
+class EachLine(nn.Module):
+    """One perceptron that judges each line by itself, and gives the lines' logits one after the other.
+
+    Args:
+        dense: The widths of the hidden layers, which are batch-normalized.
+    """
+
+    @validate_call
+    def __init__(self, shape: Sequence[int], classes: Sequence[int], dense: Widths = (32, 32)) -> None:
+        super().__init__()
+        widths, layers = [math.prod(shape[1:]), *dense], list[nn.Module]()
+        for inputs, width in pairwise(widths):
+            require_size(inputs * width, f"the dense layer of {width}")
+            layers += [nn.Conv1d(inputs, width, 1, bias=False), nn.BatchNorm1d(width), nn.ReLU()]
+        self.classify = nn.Sequential(*layers, nn.Conv1d(widths[-1], sum(classes), 1))
+
+    def forward(self, lines: Tensor) -> Tensor:
+        return self.classify(lines.flatten(2).permute(0, 2, 1)).permute(0, 2, 1).flatten(1)

@@ -31,6 +31,7 @@ T = TypeVar("T")
 STOCK_NETWORKS = {
     "cnn": "drivewatch.host.networks.cnn:Cnn",
     "dense": "drivewatch.host.networks.dense:Dense",
+    "each_line": "drivewatch.host.networks.dense:EachLine",
     "lda": "drivewatch.host.training.solved:Discriminants",
     "logistic": "drivewatch.host.training.solved:Logistic",
     "perceptron": "drivewatch.host.training.solved:Perceptron",

@@ -246,4 +246,5 @@ def predict(recipe: Recipe, network: nn.Module, images: NDArray) -> Tensor:
 
 
 def winners(recipe: Recipe, logits: Tensor) -> np.ndarray:
-    return torch.stack([head.argmax(dim=1) for head in logits.split(recipe.classes, dim=1)], dim=1).numpy()
+    heads = logits[:, : sum(recipe.classes)].split(recipe.classes, dim=1)
+    return torch.stack([head.argmax(dim=1) for head in heads], dim=1).numpy()

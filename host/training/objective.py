@@ -1,5 +1,6 @@
 """What training minimizes: the mean of the heads' cross-entropies, with a teacher's soft targets if there are any."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,7 @@ class SoftTargets:
     def blend(self, recipe: Recipe, hard_loss: Tensor, logits: Tensor, batch: Integers) -> Tensor:
         """Adds the distillation loss. It is scaled by the temperature squared, which keeps its gradient's size."""
         own, taught = (
-            [head.log_softmax(dim=1) for head in (each / self.temperature).split(recipe.classes, dim=1)]
+            [head.log_softmax(dim=1) for head in _heads(recipe, each / self.temperature)]
             for each in (logits, self.logits[batch].to(logits.device))
         )
         divergences = [
@@ -30,8 +31,13 @@ class SoftTargets:
         return torch.lerp(hard_loss, self.temperature**2 * torch.stack(divergences).mean(), self.weight)
 
 
+def _heads(recipe: Recipe, logits: Tensor) -> Sequence[Tensor]:
+    """A single head also gets the logits of any other wirings, which thus count as wrong classes."""
+    return logits.split(recipe.classes, dim=1) if len(recipe.classes) > 1 else [logits]
+
+
 def label_loss(recipe: Recipe, logits: Tensor, classes: Integers, smoothing: float, reduction: str = "mean") -> Tensor:
-    heads = zip(logits.split(recipe.classes, dim=1), torch.from_numpy(classes).to(logits.device).T, strict=True)
+    heads = zip(_heads(recipe, logits), torch.from_numpy(classes).to(logits.device).T, strict=True)
     losses = [nn.functional.cross_entropy(*head, label_smoothing=smoothing, reduction=reduction) for head in heads]
     return torch.stack(losses).mean(dim=0)
 

@@ -44,7 +44,8 @@ def quantize(
     def int8_accuracy(tflite: bytes) -> float:
         """A tie counts as wrong. The recipe's margin is not applied, because it would refuse in float too."""
         (logits,) = interpreter.run(read_tflite(tflite), [images.astype(np.int8)[:, None]])
-        classes, tied = Argmax(np.array(recipe.classes, np.uint8), 1).apply(logits.reshape(len(images), -1))
+        logits = logits.reshape(len(images), -1)[:, : sum(recipe.classes)]
+        classes, tied = Argmax(np.array(recipe.classes, np.uint8), 1).apply(logits)
         return accuracy_of((classes == truth) & ~tied[:, None], truth, balanced)
 
     real = accuracy_of(winners(recipe, predict(recipe, network, images)) == truth, truth, balanced)

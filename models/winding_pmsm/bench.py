@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from drivewatch.host.recipe.data import Part
-from drivewatch.host.simulator import Case, Simulator
+from drivewatch.host.simulator import Case, Simulator, band_limited
 from drivewatch.models.winding_pmsm.machine import POLE_PAIRS, RATED_NM, Machine, waveforms
 
 CLASSES = ("healthy", "1_turn", "2_turns", "3_turns")
@@ -46,12 +46,18 @@ class Bench(Simulator):
     commissioning_loads: tuple[NonNegativeFloat, ...] = (0, 33, 67, 100)
     commissioning_s: NonNegativeFloat = 2
     """The new motor runs for this long at each of those speeds with each of those loads."""
+    leads_moved: Annotated[int, Field(ge=0, le=2)] = 0
+    """Since commissioning, each of the motor's leads has moved on by this many terminals. The sensors have stayed."""
     scale_spread: Annotated[float, Field(ge=1)] = 1
     """All three sensors of a motor read up to this many times too much or too little. Most motors are near 1."""
     drifted_share: Annotated[float, Field(ge=0, le=1)] = 0
     """In this share of the cases, each sensor's gain has changed by up to 2.5 % since commissioning, mostly by less."""
     noisy_share: Annotated[float, Field(ge=0, le=1)] = 0
     """In this share of the cases, the noise is anything up to 1.3 times `noise_a`."""
+    filtered_share: Annotated[float, Field(ge=0, le=1)] = 0
+    """In this share of the cases, the sensors' bandwidth is a tenth to a third of the rate, which hides their noise."""
+    faint_share: Annotated[float, Field(ge=0, le=1)] = 0
+    """This share of the shorts of one turn has two to four times `short_ohm`."""
 
     @property
     def _cases_a_motor(self) -> int:
@@ -77,11 +83,15 @@ class Bench(Simulator):
         random = np.random.default_rng([seed, motor, index])
         phase = "ABC".index(random.choice(self.phases))
         noise_a = self.noise_a * (random.uniform(0, 1.3) if random.random() < self.noisy_share else 1)
-        amperes = self.model_copy(update={"noise_a": noise_a}).currents(
+        faint = turns == 1 and self.faint_share and random.random() < self.faint_share
+        short_ohm = self.short_ohm * (random.uniform(2, 4) if faint else 1)
+        amperes = self.model_copy(update={"noise_a": noise_a, "short_ohm": short_ohm}).currents(
             motor, hz, load, round(self.seconds * rate_hz), rate_hz, random, turns, phase
         )
         if random.random() < self.drifted_share:
             amperes *= 1 + 0.025 * random.random() ** 1.5 * random.uniform(-1, 1, 3)
+        if self.filtered_share and random.random() < self.filtered_share:
+            amperes = band_limited(amperes.astype(float), random.uniform(0.1, 0.33), random).astype(np.float32)
         reference = _when_new(self, motor, rate_hz, seed) if self.commissioning_s else None
         conditions = {"hz": str(hz), "load": str(load)}
         return Case(amperes, {"short": CLASSES[turns]}, reference, conditions=conditions)
@@ -96,6 +106,7 @@ class Bench(Simulator):
 
         built = np.random.default_rng(motor).uniform(-1, 1, (4, 3))
         ohms, factors, gains = 1 + self.asymmetry * np.array([[0.01], [0.002], [0.005]]) * built[:3]
+        ohms, factors = np.roll([ohms, factors], self.leads_moved, axis=1)
         rise_k = random.uniform(0, 80)
         # The machine's short is always in its second phase, so the phases are renamed before it and after it.
         machine = Machine(
@@ -122,4 +133,5 @@ def _when_new(bench: Bench, motor: int, rate_hz: int, seed: int) -> Amperes:
     """All cases of a motor share this one array, so that the motor is commissioned once."""
     random, samples = np.random.default_rng([seed, motor, *b"new"]), round(bench.commissioning_s * rate_hz)
     points = product(bench.commissioning_hz, bench.commissioning_loads)
+    bench = bench.model_copy(update={"leads_moved": 0})
     return np.concatenate([bench.currents(motor, hz, load, samples, rate_hz, random, 0, 1) for hz, load in points])

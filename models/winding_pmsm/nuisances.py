@@ -54,5 +54,6 @@ def trials(recipe: Recipe, data: Path | None) -> Iterator[Trial]:
     )
     yield Trial("Two phases swapped", altered(cases, lambda amperes: amperes[:, [0, 2, 1]]))
     yield Trial("Phases rotated, also when new", altered(cases, lambda amperes: amperes[:, [1, 2, 0]], when_new=True))
-    yield Trial("Phases rotated", altered(cases, lambda amperes: amperes[:, [1, 2, 0]]), stated_limit=True)
-    yield Trial("A short of 0.1 ohm", simulated(short_ohm=0.1), stated_limit=True)
+    yield Trial("Phases rotated", altered(cases, lambda amperes: amperes[:, [1, 2, 0]]))
+    yield Trial("Phases rotated at the motor, behind the sensors", simulated(leads_moved=2))
+    yield Trial("A short of 0.1 ohm", simulated(short_ohm=0.1))

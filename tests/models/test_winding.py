@@ -17,7 +17,7 @@ from drivewatch.host.recipe import read_recipe
 from drivewatch.host.recipe.data import PARTS
 from drivewatch.host.resolve import find_bundle, find_recipe
 from drivewatch.host.training.fit import create_network
-from drivewatch.models.nuisances import MAX_WRONG, tally
+from drivewatch.models.nuisances import MAX_WRONG, altered, tally
 from drivewatch.models.winding_im.nuisances import trials
 from drivewatch.models.winding_pmsm.bench import CLASSES, Bench
 from drivewatch.models.winding_pmsm.machine import POSITIVE, Machine, waveforms
@@ -79,7 +79,7 @@ def test_a_sound_symmetric_machine_draws_a_positive_sequence_of_the_textbook_siz
 def test_no_tested_motor_is_trained_on_and_each_phase_is_shorted():
     recipe = read_recipe(find_recipe("winding-pmsm"))
     motors = [set(map(simulator_of(recipe, part).motor, case_indices(recipe, part))) for part in PARTS]
-    assert [len(each) for each in motors] == [150, 4, 10] and len(set.union(*motors)) == 164
+    assert [len(each) for each in motors] == [220, 4, 10] and len(set.union(*motors)) == 234
 
     def negative(phase):
         bench = Bench(asymmetry=0, noise_a=0, commissioning_s=0, phases=[phase], seconds=2)
@@ -93,8 +93,8 @@ def test_no_tested_motor_is_trained_on_and_each_phase_is_shorted():
 def test_pmsm_accuracy_on_motors_that_it_never_saw(capsys):
     scores = command(capsys, "evaluate", "winding-pmsm", "--set", "unit=500", "--set", "test_motors=2")
     assert scores["records"] == 1536
-    assert scores["accuracy"] >= 0.94
-    assert scores["accuracy"] + sum(scores["refused"].values()) / 1536 >= 0.98
+    assert scores["accuracy"] >= 0.9
+    assert scores["accuracy"] + sum(scores["refused"].values()) / 1536 >= 0.99
 
 
 def test_a_commissioned_motor_is_diagnosed_whatever_its_sensors_gains(diagnose):
@@ -110,11 +110,22 @@ def test_a_commissioned_motor_is_diagnosed_whatever_its_sensors_gains(diagnose):
     assert diagnose("winding-pmsm", healthy) == "no_reference"
 
 
+@pytest.mark.parametrize(("with_sensors", "most"), [(True, MAX_WRONG), (False, 0.05)])
+def test_phases_rotated_after_commissioning_are_not_taken_for_a_short(with_sensors, most):
+    """These are the lowest speeds and loads, where the two are hardest to tell apart."""
+    bench = Bench(seconds=0.5, unit=78, commissioning_hz=[50, 60], commissioning_loads=[0, 25], commissioning_s=2)
+    bench = bench.model_copy(update={"asymmetry": 2, "leads_moved": 0 if with_sensors else 1})
+    cases = [bench.case(44 * speed + index, 8192, 7) for speed in range(3) for index in range(12)]
+    monitor = read_bundle(find_bundle("winding-pmsm")).monitor
+    found = tally(monitor, altered(cases, lambda amperes: np.roll(amperes, with_sensors, axis=1)))
+    assert found.wrong <= most * found.records and set(found.refused) == {"uncertain"}
+
+
 @needs_cc
 def test_the_pmsm_firmware_learns_and_pools_as_python_does(tmp_path):
     monitor, program = (bundle := read_bundle(find_bundle("winding-pmsm"))).monitor, host_program(tmp_path, bundle)
     bench = Bench(seconds=0.75, commissioning_hz=[50, 60], commissioning_loads=[0, 25], commissioning_s=1)
-    cases = [bench.case(index, 8192, 0) for index in (0, 1, 4, 5, 3, 400, 44, 48, 44, 45, 46)]
+    cases = [bench.case(index, 8192, 0) for index in (0, 1, 4, 5, 3, 400, 44, 48, 44, 45, 46, 50)]
     counts = monitor.recipe.sensor.digitize(np.vstack([cases[0].reference, *(case.samples for case in cases)]))
     vector = commissioning_vector(monitor, Stream(counts, np.empty(0, int)), learning=Learning(16))
     assert vector.first_difference(trace_of(program, vector.stimulus, np.random.default_rng(0))) is None
@@ -130,6 +141,13 @@ def test_pooling_adds_up_faint_leads_and_forgets_them_after_a_refusal():
     assert [Reason(why).name if why else found for (found,), why in zip(classes, reasons, strict=True)] == [
         *("UNCERTAIN", 1, "UNCERTAIN", "UNCERTAIN", "CLIPPED", "UNCERTAIN", 0)
     ]
+
+
+def test_another_wiring_can_veto_a_verdict_but_gives_none():
+    rule = Pooled(np.array([2], np.uint8), 5, records=4, lines=2)
+    logits = [[9, 0, 20, 4], [9, 0, 0, 5], [0, 9, 8, 20], [0, 9, 9, 0], [0, 0, 20, 0]]
+    classes, uncertain = rule.apply(np.array(logits, np.int8))
+    assert uncertain.tolist() == [False, True, False, True, True] and classes[~uncertain, 0].tolist() == [0, 1]
 
 
 def test_the_im_score_is_the_nested_one(itsc, capsys):

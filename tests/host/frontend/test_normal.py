@@ -123,6 +123,8 @@ def test_the_logarithm_is_within_one_percent():
         ({"watch": {"positive": {"least": 1, "over": "a mean"}}}, "only if both are means"),
         ({"max_points": 255, "watch": {"*": {"least": 1}}}, "lower max_points"),
         ({"gives": "changes"}, "to_int8"),
+        ({"watch": {"negative *": {"least": 1, "turned_by": [120]}}}, 'only with gives = "changes"'),
+        ({"gives": "changes", "watch": {"negative real": {"least": 1, "turned_by": [120]}}}, "the other part"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(changes, message):
