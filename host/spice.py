@@ -6,6 +6,7 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -127,9 +128,15 @@ class FaultyCircuit(Simulator):
     circuits: PositiveInt = 1
     """The number of circuits in each case. In `data.augment`, it adds training data and leaves the test as it is."""
     readings: PositiveInt = 1
-    """The number of records of each circuit, one after another. Each has its own noise."""
+    """The number of records of each circuit, one after another. The two of each pair have opposite noise, which
+    then cancels in the means that training takes."""
     flaws: Flaws | None = None
-    """If given, every second reading is taken with a flawed instrument."""
+    """If given, each circuit is read as often again with a flawed instrument, unless `near_limits` has moved it."""
+    decoy_flaws: Flaws | None = None
+    """The same for flaws that should get no verdict where they could pass for another class. Training takes these
+    readings as it does those of `data.harden`, so the stage `nearest` makes its decoys from them."""
+    decoy_spread: NonNegativeFloat = Field(0, le=0.1)
+    """If given, each case adds such readings of one more circuit, which has this `spread` and a flawless instrument."""
 
     @property
     @abstractmethod
@@ -140,22 +147,38 @@ class FaultyCircuit(Simulator):
 
     def case(self, index: int, rate_hz: int, seed: int) -> Case:
         random, fault = np.random.default_rng([seed, index]), self.circuit.classes[index // self.cases_per_class]
-        drawn = [self.values(fault, random) for _ in range(self.circuits)]
-        volts = self.noise_v * random.standard_normal((self.circuits, self.readings, self.samples))
-        for values, readings in zip(drawn, volts, strict=True):
-            fine = self.circuit.transient(values, rate_hz, self.samples, self.substeps)
-            for number, reading in enumerate(readings):
-                reading += self.flaws.read(fine, rate_hz, random) if self.flaws and number % 2 else fine[::FINE]
-        return Case(volts.astype(np.float32).reshape(-1, 1), {"fault": fault})
 
-    def values(self, fault: str, random: np.random.Generator) -> dict[str, float]:
+        def simulated(spread: float) -> tuple[Reals, bool]:
+            values, moved = self.values(fault, random, spread)
+            return self.circuit.transient(values, rate_hz, self.samples, self.substeps), moved
+
+        def read(transients: Sequence[Reals], flaws: Flaws | None = None) -> list[Reals]:
+            volts = []
+            for fine, number in product(transients, range(self.readings)):
+                if number % 2 == 0:
+                    noise = self.noise_v * random.standard_normal(self.samples)
+                volts.append((flaws.read(fine, rate_hz, random) if flaws else fine[::FINE]) + (-1) ** number * noise)
+            return volts
+
+        own = [simulated(self.spread) for _ in range(self.circuits)]
+        decoys = read([simulated(self.decoy_spread)[0]]) if self.decoy_spread else []
+        readings = read([fine for fine, _ in own])
+        # A flaw blurs the limit, and circuits that crowd there would then push it aside.
+        usual = [fine for fine, moved in own if not moved]
+        readings += read(usual, self.flaws) if self.flaws else []
+        decoys += read(usual, self.decoy_flaws) if self.decoy_flaws else []
+        samples, hardening = (np.array(each, np.float32).reshape(-1, 1) for each in (readings, decoys))
+        return Case(samples, {"fault": fault}, hardening=hardening if decoys else None)
+
+    def values(self, fault: str, random: np.random.Generator, spread: float = 0) -> tuple[dict[str, float], bool]:
+        """Each component's value, and whether `near_limits` has moved the changed ones."""
         components = self.circuit.components
-        values = {name: one.nominal * (1 + self.spread * random.uniform(-1, 1)) for name, one in components.items()}
+        values = {name: one.nominal * (1 + spread * random.uniform(-1, 1)) for name, one in components.items()}
         if fault == HEALTHY:
             name = str(random.choice(list(components)))
             changed = {name: random.uniform(*components[name].sound)}
         else:
             changed = {name: random.uniform(*random.choice(components[name].faulty)) for name in fault.split("+")}
-        if self.near_limits and random.random() < self.near_limits:
+        if moved := self.near_limits > 0 and random.random() < self.near_limits:
             changed = {name: components[name].nearer_to_limit(value) for name, value in changed.items()}
-        return values | changed
+        return values | changed, moved

@@ -18,6 +18,7 @@ typedef struct {
     uint32_t precision; /* the inverse of the variance around the patch */
     int32_t rarity;     /* the cost within the patch */
     uint32_t limit;     /* the largest squared distance that is still familiar; 0 for a decoy */
+    uint8_t group;      /* the first of the classes that cannot be told from its own */
     uint32_t start;     /* of its values in `shapes` */
 } dw_patch;
 
@@ -31,7 +32,7 @@ typedef struct {
 /* The best patch so far that is no decoy. */
 typedef struct DW_SHARED {
     int32_t cost;
-    uint8_t label;
+    uint8_t group;
     bool familiar;
 } dw_found;
 
@@ -71,7 +72,7 @@ DW_INLINE uint32_t dw_nearest_square(const dw_nearest *stage, const dw_patch *pa
     return square < DW_NEAREST_MAX ? (uint32_t)square : DW_NEAREST_MAX;
 }
 
-/* Patches `first` to `last`. */
+/* Patches `first` to `last`. The decoys come last. */
 DW_INLINE void dw_nearest_search(const dw_nearest *stage, int32_t *point, dw_found *found, int32_t *costs,
                                  uint32_t first, uint32_t last)
 {
@@ -81,22 +82,24 @@ DW_INLINE void dw_nearest_search(const dw_nearest *stage, int32_t *point, dw_fou
         const uint32_t spread = scaled < DW_NEAREST_MAX ? (uint32_t)scaled : DW_NEAREST_MAX;
         const int32_t octaves = dw_log2_of(spread + (DW_NEAREST_FREEDOM << DW_NEAREST_SQUARE_BITS));
         const int32_t cost = patch->rarity + (int32_t)(stage->features + DW_NEAREST_FREEDOM) * octaves;
-        if (cost < costs[patch->label])
+        if (!patch->limit) {
+            if (cost < found->cost && patch->group != found->group)
+                found->familiar = false;
+        } else if (cost < costs[patch->label]) {
             costs[patch->label] = cost;
-        if (patch->limit && cost < found->cost)
-            *found = (dw_found){cost, patch->label, square <= patch->limit};
+            if (cost < found->cost)
+                *found = (dw_found){cost, patch->group, square <= patch->limit};
+        }
     }
 }
 
 /* Turns the costs into scores from 0 to 255. Returns false if the features are too far from the best patch, or if a
- * decoy of another class explains them better. */
+ * decoy of another group explains them better. */
 DW_INLINE bool dw_nearest_scores(const dw_nearest *stage, const dw_found *found, int32_t *costs)
 {
-    const int32_t best = costs[found->label];
     for (uint32_t label = 0; label < stage->classes; label++) {
-        if (costs[label] < best)
-            return false;
-        const int32_t behind = (costs[label] - best + (1 << DW_NEAREST_SCORE_SHIFT) - 1) >> DW_NEAREST_SCORE_SHIFT;
+        const int32_t behind =
+            (costs[label] - found->cost + (1 << DW_NEAREST_SCORE_SHIFT) - 1) >> DW_NEAREST_SCORE_SHIFT;
         costs[label] = behind < UINT8_MAX ? UINT8_MAX - behind : 0;
     }
     return found->familiar;

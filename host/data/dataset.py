@@ -45,6 +45,8 @@ class Recording:
     """The duration of the average that `drawn` stands for."""
     follows_gap: bool = False
     """It continues the recording before it, after a gap."""
+    hardening: Stream | None = None
+    """A simulated case's further samples, which training learns but does not count as familiar."""
 
 
 Loader = Callable[[], Recording]
@@ -185,7 +187,7 @@ def dataset_of(
             watch(recording)
         streams: Iterable[tuple[Stream, Reason]] = [(recording.stream, Reason.NONE)]
         if part == "train":
-            streams = _overlapping(recipe, acquisition, recording.stream, random)
+            streams = _overlapping(recipe, acquisition, recording, random)
         for stream, reason in streams:
             if found := [recording.drawn] if recording.drawn else list(stream.records(acquisition)):
                 ends_s = np.array([record.end for record in found]) / recipe.sensor.rate_hz
@@ -216,10 +218,12 @@ def dataset_of(
 
 
 def _overlapping(
-    recipe: Recipe, acquisition: Acquisition, stream: Stream, random: np.random.Generator
+    recipe: Recipe, acquisition: Acquisition, recording: Recording, random: np.random.Generator
 ) -> Iterator[tuple[Stream, Reason]]:
-    """Yields the copies of a training recording. Those of `data.harden` are marked as unfamiliar."""
-    length, data = acquisition.record_samples, recipe.data
+    """Yields the copies of a training recording. Those that only harden the monitor are marked as unfamiliar."""
+    length, data, stream = acquisition.record_samples, recipe.data, recording.stream
+    if recording.hardening:
+        yield recording.hardening, Reason.UNFAMILIAR
     for offset in np.unique(np.arange(data.overlap) * length // data.overlap):
         later = stream.cut(offset, len(stream.counts))
         for each in varied(later, data.vary, length, acquisition.max_count, random) if data.vary else [later]:
@@ -261,7 +265,9 @@ def case_recorder(recipe: Recipe) -> Callable[[Case, str], Recording]:
         if learner and case.reference is not None and case.reference is not latest[0]:
             latest = case.reference, learner.learn([stream(case.reference, case)], "the simulated new unit")[0]
         reference = None if case.reference is None else latest[1]
-        return Recording(stream(case.samples, case), classes, reference, None, case.conditions, case.phases)
+        hardening = None if case.hardening is None else stream(case.hardening, case)
+        samples = stream(case.samples, case)
+        return Recording(samples, classes, reference, None, case.conditions, case.phases, hardening=hardening)
 
     return recording
 

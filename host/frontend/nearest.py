@@ -1,7 +1,7 @@
 """Scores each class by the distance to its nearest patch, before int8 can round that away."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Annotated, ClassVar, Literal
@@ -16,7 +16,7 @@ from drivewatch.host.frontend.log2 import Log2
 from drivewatch.host.frontend.patches import FREEDOM, Patch, cover, to_neighbours
 from drivewatch.host.frontend.reasons import Reason
 from drivewatch.host.frontend.signal import Flags, Integers, Reals, Signal
-from drivewatch.host.frontend.stage import Stage, StageSettings, none_of
+from drivewatch.host.frontend.stage import Hardened, Stage, StageSettings, none_of
 from drivewatch.host.settings import Settings
 
 MAX_FEATURES = 128
@@ -44,17 +44,17 @@ class Nearest(Stage):
     gains: NDArray[np.int32]
     """With `offsets`, they turn the features into a point."""
     patches: NDArray[np.int32]
-    """For each patch, its class, its number of axes, the inverse of its variance, its rarity, and the largest squared
-    distance that is still familiar. That is 0 for a decoy, and decoys come last."""
+    """For each patch, its class, its number of axes, the inverse of its variance, its rarity, the largest squared
+    distance that is still familiar, and its ambiguous group. That distance is 0 for a decoy, and decoys come last."""
     shapes: NDArray[np.int16]
     """For one patch after another, its centre, and then each axis followed by the patch's reach along it."""
 
     def apply(self, values: Integers, reference: Integers | None) -> tuple[Integers, Flags]:
         levels = np.subtract(values.reshape(len(values), -1), self.offsets, dtype=np.int64)
         points, size, at = saturate16(levels * self.gains >> GAIN_BITS).astype(np.int64), len(self.gains), 0
-        costs, too_far = np.full((len(points), self.classes), MAX_SQUARE), np.ones(len(points), bool)
-        best = np.zeros(len(points), int)
-        for label, directions, precision, rarity, limit in self.patches.tolist():
+        costs, refused = np.full((len(points), self.classes), MAX_SQUARE), np.ones(len(points), bool)
+        best_group = np.zeros(len(points), int)
+        for label, directions, precision, rarity, limit, group in self.patches.tolist():
             rest, at = points - self.shapes[at : at + size], at + size
             for _ in range(directions):
                 axis, reach, at = self.shapes[at : at + size], int(self.shapes[at + size]), at + size + 1
@@ -62,13 +62,14 @@ class Nearest(Stage):
             square = np.minimum(np.einsum("ij,ij->i", rest, rest), MAX_SQUARE)
             spread = np.minimum(square * precision >> PRECISION_BITS, MAX_SQUARE) + (FREEDOM << SQUARE_BITS)
             cost = rarity + (size + FREEDOM) * Log2().apply(spread, None)[0]
+            better = cost < costs.min(axis=1)
             if limit:
-                better = cost < costs.min(axis=1)
-                best[better], too_far[better] = label, square[better] > limit
-            costs[:, label] = np.minimum(costs[:, label], cost)
+                best_group[better], refused[better] = group, square[better] > limit
+                costs[:, label] = np.minimum(costs[:, label], cost)
+            else:
+                refused |= better & (best_group != group)
         behind = costs - costs.min(axis=1, keepdims=True) + (1 << SCORE_SHIFT) - 1 >> SCORE_SHIFT
-        decoyed = behind[np.arange(len(best)), best] > 0
-        return (255 - behind.clip(max=255)).astype(np.int32)[:, None, None], too_far | decoyed
+        return (255 - behind.clip(max=255)).astype(np.int32)[:, None, None], refused
 
     def lay_out(self, plan: Plan, output: Signal) -> None:
         size, features = len(self.gains), plan.read()
@@ -115,8 +116,10 @@ class NearestSettings(StageSettings):
     tolerance: Annotated[float, Field(ge=1, le=100)] = 2.5
     """A record is `unfamiliar` if it lies over this many times as far from its patch as that patch's own records do."""
     decoys: Layer = Layer(patches=4, directions=6)
-    """The patches for the records of `data.harden`. A record is `unfamiliar` if one of these, of another class than
-    its best patch, explains it better."""
+    """The patches for hardening records, from `data.harden` or the simulator. A record is `unfamiliar` if one of these,
+    of another class or ambiguous group than its best patch, explains it better."""
+    decoy_margin: Annotated[float, Field(ge=0, le=100)] = 0
+    """The best patch must lead those decoys by this much, as the natural logarithm of a probability ratio."""
 
     def output(self, signal: Signal) -> Signal:
         signal.require_lines()
@@ -134,13 +137,13 @@ class NearestSettings(StageSettings):
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Nearest:
         """Without labels, as for sizing an untrained monitor, the examples are dealt to the classes in turn."""
         values = np.array(list(examples))
-        return self._designed(values, np.arange(len(values)) % self.classes, none_of(values))
+        return self._designed(values, np.arange(len(values)) % self.classes, none_of(values), range(self.classes))
 
-    def design_labelled(self, signal: Signal, records: Callable[[], tuple[Integers, Integers, Flags]]) -> Nearest:
+    def design_labelled(self, signal: Signal, records: Hardened, groups: Sequence[int] = ()) -> Nearest:
         values, classes, hardening = records()
-        return self._designed(values, classes[:, 0], hardening)
+        return self._designed(values, classes[:, 0], hardening, groups or range(self.classes))
 
-    def _designed(self, values: Integers, classes: Integers, hardening: Flags) -> Nearest:
+    def _designed(self, values: Integers, classes: Integers, hardening: Flags, groups: Sequence[int]) -> Nearest:
         features = values.reshape(len(values), -1).astype(float)
         layers: list[dict[int, Reals]] = [{} for _ in self.layers]
         noise = []
@@ -168,16 +171,17 @@ class NearestSettings(StageSettings):
             max(self.tolerance**2 * len(patch.centre) * patch.variance, CLASS_GAP**2 * gap)
             for (_, patch), gap in zip(patches, gaps, strict=True)
         ]
-        flawed = {label: features[(classes == label) & hardening] for label in np.unique(classes[hardening]).tolist()}
-        patches += covered(self.decoys, flawed)
-        limits += [0] * (len(patches) - len(limits))
-        table = np.rint([_row(*each, limit) for each, limit in zip(patches, limits, strict=True)])
-        shapes = np.concatenate([_shape(patch) for _, patch in patches])
+        rows = [_row(*each, limit) for each, limit in zip(patches, limits, strict=True)]
+        flawed, of_group = features[hardening], np.take(groups, classes[hardening])
+        decoys = list(covered(self.decoys, {group: flawed[of_group == group] for group in np.unique(of_group)}))
+        rows += [_row(*each, 0, self.decoy_margin) for each in decoys]
+        table = np.rint([[*row, groups[int(row[0])]] for row in rows])
+        shapes = np.concatenate([_shape(patch) for _, patch in patches + decoys])
         return Nearest(self.classes, offsets, gains, table.astype(np.int32), shapes)
 
 
-def _row(label: int, patch: Patch, limit: float) -> list[float]:
-    precision, rarity = (1 << PRECISION_BITS + SQUARE_BITS) / patch.variance, patch.rarity * 512 / math.log(2)
+def _row(label: int, patch: Patch, limit: float, lead: float = 0) -> list[float]:
+    precision, rarity = (1 << PRECISION_BITS + SQUARE_BITS) / patch.variance, (patch.rarity - lead) * 512 / math.log(2)
     return [label, len(patch.axes), precision, rarity, min(limit, MAX_SQUARE - 1)]
 
 

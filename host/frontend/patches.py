@@ -10,7 +10,7 @@ from drivewatch.host.frontend.signal import Reals
 
 FREEDOM = 8
 """The distance from a patch is taken to follow Student's t distribution with this many degrees of freedom."""
-INSET = 1.5
+INSET = 2.5
 """Noise carries the outermost records about this many of its standard deviations beyond a patch's true edge."""
 ROUNDS = 3
 

@@ -19,6 +19,8 @@ from drivewatch.host.frontend.part import Fields, Part, PartSettings
 from drivewatch.host.frontend.reasons import Reason
 from drivewatch.host.frontend.signal import Flags, Integers, Reasons, Signal
 
+Hardened = Callable[[], tuple[Integers, Integers, Flags]]
+"""Computes the training records' values, their classes, and which of them only harden the monitor."""
 Labelled = Callable[[], tuple[Integers, Integers]]
 """Computes all training records as they reach a stage, and their classes as [records, heads]."""
 BATCH_VALUES = 1 << 19
@@ -107,10 +109,10 @@ class StageSettings(PartSettings, ABC):
     def design(self, signal: Signal, examples: Iterable[Integers]) -> Stage:
         """Designs the stage. `examples` are the training records as they reach it, and are computed only if read."""
 
-    def design_labelled(self, signal: Signal, records: Callable[[], tuple[Integers, Integers, Flags]]) -> Stage | None:
+    def design_labelled(self, signal: Signal, records: Hardened, groups: Sequence[int] = ()) -> Stage | None:
         """Designs a stage that is made from labelled records. Training calls `design` only if this returns None.
 
-        `records` computes their values, their classes, and which of them `data.harden` has added.
+        `groups` holds each class's ambiguous group, as the index of its first class. It is empty if there are none.
         """
         return None
 

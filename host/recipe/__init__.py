@@ -159,6 +159,12 @@ class Recipe(Settings):
         """The classes that cannot be told from this one, itself included."""
         return next((group for group in self.ambiguous if name in group), [name])
 
+    @property
+    def groups(self) -> list[int]:
+        """For each class of each head, the index of the first in its ambiguous group. Empty if there are no groups."""
+        heads = self.heads.values() if self.ambiguous else ()
+        return [names.index(self.group_of(name)[0]) for names in heads for name in names]
+
     def class_indices(self, labels: Mapping[str, str]) -> list[int]:
         """Raises ValueError unless `labels` names a class for every head."""
         if missing := [head for head in self.heads if not labels.get(head)]:

@@ -66,8 +66,7 @@ def _lesson(recipe: Recipe, material: Material, checkpoints: Checkpoints) -> Les
 def classifier(recipe: Recipe, material: Material, tflite: bytes) -> Monitor:
     assert isinstance(recipe.decision, ArgmaxSettings)
     graph = read_tflite(tflite)
-    groups = [names.index(recipe.group_of(name)[0]) for names in recipe.heads.values() for name in names]
-    decision = recipe.decision.design(recipe.classes, graph.outputs[0].scale, groups if recipe.ambiguous else ())
+    decision = recipe.decision.design(recipe.classes, graph.outputs[0].scale, recipe.groups)
     if recipe.training.tight:
         familiar: Familiar | None = fit_tight(recipe, material.frontend, material.training)
     else:

@@ -68,7 +68,7 @@ def design_frontend(recipe: Recipe, training: Dataset, checkpoints: "Checkpoints
             checkpoints.save(name, (learned.model_dump_json(), random.bit_generator.state))
         # Where each unit has a reference of its own, the monitor must not keep one of them all together.
         pooled = settings.needs_reference and training.references is not None
-        stage = learned.design_labelled(signal, partial(records, frontend))
+        stage = learned.design_labelled(signal, partial(records, frontend), recipe.groups)
         stage = stage or learned.design(signal, [] if pooled else examples(frontend, []))
         frontend = Frontend(frontend.acquisition, (*frontend.stages, stage))
     return frontend

@@ -100,7 +100,7 @@ def test_the_nearest_patch_and_ambiguous_groups_equal_numpy(tmp_path, features):
     (first, _, last), known = bundle.monitor.frontend.stages, [list(streams(recipe, random))[:7] for _ in range(12)]
     values = first.apply(np.array([stream.counts[:256] for each in known for stream in each]), None)[0]
     at = np.arange(len(values))
-    nearest = recipe.stages[1].design_labelled(None, lambda: (values, at[:, None] % 3, at % 4 == 0))
+    nearest = recipe.stages[1].design_labelled(None, lambda: (values, at[:, None] % 3, at % 4 == 0), [0, 1, 1])
     frontend = replace(bundle.monitor.frontend, stages=(first, nearest, last))
     decision = recipe.decision.design([3], 1.0, groups=[0, 1, 1])
     bundle = replace(bundle, monitor=replace(bundle.monitor, frontend=frontend, decision=decision))

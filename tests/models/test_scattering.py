@@ -16,6 +16,7 @@ from drivewatch.host.data.cases import simulator_of, with_simulator
 from drivewatch.host.data.dataset import load_dataset
 from drivewatch.host.evaluation.metrics import evaluate_monitor
 from drivewatch.host.frontend.lifting import FIXED_WAVELETS
+from drivewatch.host.frontend.reasons import Reason
 from drivewatch.host.recipe import read_recipe
 from drivewatch.host.resolve import MODELS, find_bundle, find_recipe
 from drivewatch.host.spice import Circuit
@@ -148,7 +149,7 @@ def test_faults_are_drawn_from_the_papers_ranges(name):
     assert simulator.circuit.classes == recipe.heads["fault"]
     nominal = {key: each.nominal for key, each in simulator.circuit.components.items()}
     for fault in recipe.heads["fault"] * 20:
-        changed = {key: value for key, value in simulator.values(fault, random).items() if value != nominal[key]}
+        changed = {key: value for key, value in simulator.values(fault, random)[0].items() if value != nominal[key]}
         assert len(changed) == 1 if fault == "healthy" else set(changed) == set(fault.split("+"))
         for key, value in changed.items():
             off, sound, worst = (value, 0.1, 10) if nominal[key] == 1e-3 else (abs(value / nominal[key] - 1), 0.1, 0.75)
@@ -162,6 +163,15 @@ def test_circuits_are_diagnosed_on_cases_of_another_seed(name, cases, least):
     monitor = read_bundle(find_bundle(name)).monitor
     recipe = with_simulator(monitor.recipe, [f"cases_per_class = {cases}"]).model_copy(update={"seed": 1})
     assert evaluate_monitor(monitor, load_dataset(recipe, None))["group_accuracy"] >= least
+
+
+@needs_ngspice
+def test_only_training_gets_a_circuits_decoy_readings():
+    changes = ["cases_per_class = 1", "decoy_flaws = { gain = 0.1 }", "decoy_spread = 0.01", "readings = 2"]
+    recipe = with_simulator(read_recipe(MODELS / "sallen_key" / "paper.toml"), changes)
+    training, test = (load_dataset(recipe, part).reasons for part in ("train", "test"))
+    assert (training == Reason.UNFAMILIAR).reshape(-1, 6).tolist() == [[True] * 4 + [False] * 2] * 5
+    assert test.tolist() == [Reason.NONE] * 4
 
 
 def test_distances_reach_between_corners_and_stop_at_the_ends():

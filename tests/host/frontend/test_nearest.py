@@ -40,15 +40,19 @@ def test_a_record_far_from_other_classes_may_lie_further_off(stage):
     assert not stage.apply(arc(np.full(20, 0.5), np.random.default_rng(1), 15 * NOISE), None)[1].any()
 
 
-def test_a_decoy_refuses_what_would_pass_for_another_class():
+@pytest.mark.parametrize(
+    ("margin", "groups", "shares"), [(0, [], [0, 0, 1]), (100, [], [0, 1, 1]), (100, [0, 0], [0, 0, 0])]
+)
+def test_a_decoy_refuses_what_would_pass_for_another_group(margin, groups, shares):
     """Class 1 scatters widely. A flawed sensor moves class 0 into its midst."""
     random, places = np.random.default_rng(0), np.zeros(500)
     sound, wide, flawed = (arc(places, random, off) for off in (0, 3000, 3000))
     wide = wide + random.normal(0, 300, wide.shape).astype(np.int32)
     records = np.concatenate([sound, wide, flawed]), np.repeat([0, 1, 0], 500)[:, None], np.arange(1500) >= 1000
-    stage = NearestSettings(kind="nearest", classes=2, layers=[{"patches": 1}], decoys={"patches": 1, "directions": 1})
-    refused = stage.design_labelled(SIGNAL, lambda: records).apply(records[0], None)[1].reshape(3, -1).mean(axis=1)
-    assert refused == pytest.approx([0, 0, 1], abs=0.05)
+    patches = {"layers": [{"patches": 1}], "decoys": {"patches": 1, "directions": 1}}
+    settings = NearestSettings(kind="nearest", classes=2, decoy_margin=margin, **patches)
+    _, refused = settings.design_labelled(SIGNAL, lambda: records, groups).apply(records[0], None)
+    assert refused.reshape(3, -1).mean(axis=1) == pytest.approx(shares, abs=0.05)
 
 
 def test_a_score_is_the_logarithm_of_a_probability_ratio():
