@@ -170,8 +170,8 @@ def test_only_training_gets_a_circuits_decoy_readings():
     changes = ["cases_per_class = 1", "decoy_flaws = { gain = 0.1 }", "decoy_spread = 0.01", "readings = 2"]
     recipe = with_simulator(read_recipe(MODELS / "sallen_key" / "paper.toml"), changes)
     training, test = (load_dataset(recipe, part).reasons for part in ("train", "test"))
-    assert (training == Reason.UNFAMILIAR).reshape(-1, 6).tolist() == [[True] * 4 + [False] * 2] * 5
-    assert test.tolist() == [Reason.NONE] * 4
+    assert (training == Reason.UNFAMILIAR).reshape(-1, 6).tolist() == [[True] * 4 + [False] * 2] * 4
+    assert test.tolist() == [Reason.NONE] * 6
 
 
 def test_distances_reach_between_corners_and_stop_at_the_ends():
