@@ -23,9 +23,6 @@ DW_OUTLINE uint32_t dw_crc32(uint32_t crc, const int32_t *words, uint32_t count)
     crc = ~crc;
     while (count--) {
         crc ^= (uint32_t)*words++;
-#if DW_SIMD /* On the smaller cores, unrolling would take four times the flash. */
-        DW_UNROLL
-#endif
         for (uint32_t nibble = 0; nibble < 8; nibble++)
             crc = crc >> 4 ^ nibbles[crc & 15];
     }
@@ -52,9 +49,8 @@ DW_INLINE bool dw_reference_is_sound(const dw_record_format *format, const void 
 DW_INLINE bool dw_reference_recheck(const dw_record_format *format, const int32_t *values, uint32_t *crc,
                                     uint32_t first, uint32_t last)
 {
-    if (first == 0)
-        *crc = dw_crc32(0, values - DW_REFERENCE_HEADER_WORDS, DW_REFERENCE_HEADER_WORDS);
-    *crc = dw_crc32(*crc, values + first, last - first);
+    const uint32_t header = first ? 0 : DW_REFERENCE_HEADER_WORDS;
+    *crc = dw_crc32(first ? *crc : 0, values + first - header, last - first + header);
     return last < format->values || *crc == (uint32_t)values[last];
 }
 

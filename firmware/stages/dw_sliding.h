@@ -2,6 +2,7 @@
 #ifndef DW_SLIDING_H
 #define DW_SLIDING_H
 
+#include "dw_heat_balance.h"
 #include "dw_intake.h"
 
 typedef struct {

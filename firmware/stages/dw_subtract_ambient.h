@@ -14,6 +14,7 @@ typedef struct {
     int32_t idle_rise;  /* With 0 the machine never counts as idle. */
     int32_t max_drop;   /* from the second channel to the third */
     int32_t step_share; /* of the way from the first time step to the last; 0 if the stage takes no reference */
+    bool corrects;      /* The unit's imbalance follows the means in its reference. See dw_heat_balance.h. */
 } dw_subtract_ambient;
 
 DW_INLINE dw_reason dw_subtract_ambient_check(const dw_subtract_ambient *stage, const int16_t *record)
@@ -34,7 +35,7 @@ DW_INLINE dw_reason dw_subtract_ambient_check(const dw_subtract_ambient *stage, 
 /* Takes the record's first and last time step into the means in `learned`, which is a commissioning record. The weight
  * is a power of two near one over the count, so that this needs no division. */
 DW_INLINE dw_reason dw_subtract_ambient_learn(const dw_subtract_ambient *stage, const dw_record_format *format,
-                                              const int16_t *record, int32_t *learned)
+                                              const int16_t *record, int32_t imbalance, int32_t *learned)
 {
     int32_t *means = learned + DW_REFERENCE_HEADER_WORDS;
     const uint32_t count = (uint32_t)learned[DW_REFERENCE_COUNT_WORD] + 1;
@@ -45,6 +46,8 @@ DW_INLINE dw_reason dw_subtract_ambient_learn(const dw_subtract_ambient *stage, 
         const int32_t value = record[i < stage->channels ? i : i + (stage->steps - 2) * stage->channels];
         means[i] += (value * (1 << DW_WINDOW_MEAN_BITS) - means[i]) >> shift;
     }
+    if (stage->corrects)
+        means[2 * stage->channels] = imbalance;
     dw_reference_seal(format, means, count, &crc, 0, format->values);
     return DW_REASON_LEARNING;
 }
@@ -52,23 +55,26 @@ DW_INLINE dw_reason dw_subtract_ambient_learn(const dw_subtract_ambient *stage, 
 /* Gives `count` time steps from `first` on. A single one may overwrite the record's first. With a reference, each
  * temperature is first reduced by the unit's own at that time step, and the ambient's change follows the rises. */
 DW_INLINE void dw_subtract_ambient_apply(const dw_subtract_ambient *stage, const int16_t *record, const int32_t *means,
-                                         int16_t *rises, uint32_t first, uint32_t count)
+                                         int32_t imbalance, int16_t *rises, uint32_t first, uint32_t count)
 {
+    const uint32_t channels = stage->channels;
+    const int32_t drift = stage->corrects && means[2 * channels] ? imbalance - means[2 * channels] : 0;
     for (uint32_t time = first; time != first + count; time++) {
         int32_t ambient = 0;
-        for (uint32_t channel = 0; channel < stage->channels; channel++) {
-            int32_t value = record[time * stage->channels + channel];
-            if (stage->step_share) {
-                const int32_t slope = (means[stage->channels + channel] - means[channel]) >> DW_WINDOW_MEAN_BITS;
-                value -= (means[channel] + slope * (int32_t)time * stage->step_share) >> DW_WINDOW_MEAN_BITS;
+        for (uint32_t at = 0; at < channels + (stage->step_share != 0); at++) {
+            int32_t value = ambient;
+            if (at < channels) {
+                value = record[time * channels + at] - ambient - (at == 1 ? drift : 0);
+                if (stage->step_share) {
+                    const int32_t slope = (means[channels + at] - means[at]) >> DW_WINDOW_MEAN_BITS;
+                    value -= (means[at] + slope * (int32_t)time * stage->step_share) >> DW_WINDOW_MEAN_BITS;
+                }
             }
-            if (channel == 0)
+            if (at == 0)
                 ambient = value;
             else
-                *rises++ = (int16_t)dw_clamp16(value - ambient);
+                *rises++ = (int16_t)dw_clamp16(value);
         }
-        if (stage->step_share)
-            *rises++ = (int16_t)dw_clamp16(ambient);
     }
 }
 

@@ -198,7 +198,7 @@ def dataset_of(
             for record in found:
                 values = blank if record.values is None else record.values
                 rows.append((values, recording.reference, record.reason or reason, recording.classes))
-                machines += [stream.machine] if recipe.facts else []
+                machines += [record.machine or stream.machine] if recipe.facts or record.machine else []
     if not rows:
         raise InputError(
             f"too little data: there is no whole record of {acquisition.record_samples} samples for the "

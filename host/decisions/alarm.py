@@ -49,6 +49,7 @@ class Alarm(Rule):
     raise_after: int
     clear_after: int
     hold_idle: int = 0
+    warm_up: int = 0
 
     def obas(self, logits: NDArray[np.int8]) -> Integers:
         """Returns the OBAS in hundredths, rounded up and limited to 255."""
@@ -65,7 +66,7 @@ class Alarm(Rule):
     def decide(self, logits: NDArray[np.int8], reasons: Reasons) -> Verdicts:
         obas = self.obas(logits)
         verdicts = debounce(obas > AT_BOUND, obas <= self.calm, reasons, self.raise_after, self.clear_after)
-        return held(verdicts, self.hold_idle)
+        return held(verdicts, self.hold_idle, self.warm_up)
 
     def lay_out(self, plan: Plan) -> None:
         plan.settings("alarm", centre=self.centre, gain_below=self.gain_below, gain_above=self.gain_above)
@@ -102,14 +103,19 @@ def debounce(
     return classes[:, None], refuse(reasons, outside & (classes == 0), Reason.PENDING)
 
 
-def held(verdicts: Verdicts, most: int) -> Verdicts:
-    """Lets a verdict stand through idle records. Each verdict in a row earns two of those, up to `most`."""
+def held(verdicts: Verdicts, most: int, warm_up: int = 0) -> Verdicts:
+    """Lets a verdict stand through idle records. Each verdict in a row earns two of those, up to `most`.
+
+    The first `warm_up` verdicts in a row earn that too, but are not given unless they are alarms.
+    """
     classes, reasons, left = verdicts[0], verdicts[1].copy(), 0
     for at, reason in enumerate(reasons.tolist() if most else ()):
         if reason == Reason.IDLE and left:
             reasons[at], left = Reason.NONE, left - 1
         else:
             left = 0 if reason else min(left + 2, most)
+        if warm_up and not (reasons[at] or classes[at, 0]) and left <= 2 * warm_up:
+            reasons[at] = Reason.UNCERTAIN
     return classes, reasons
 
 
@@ -157,6 +163,14 @@ class AlarmSettings(DebouncedSettings):
     hold_idle: Annotated[int, Field(ge=0, le=65_535)] = 0
     """The last verdict stands for up to this many records that a stage finds `idle`, and for no more than twice as many
     as had a verdict before them."""
+    warm_up: Annotated[int, Field(ge=0, le=255)] = 0
+    """So many verdicts in a row, after a start or a refusal, are `uncertain` in place of healthy. Use it where a fault
+    shows only once the machine is warm. `hold_idle` must be over twice as many."""
+
+    def check(self, signals: Sequence[Signal], classes: Sequence[int]) -> None:
+        super().check(signals, classes)
+        if self.warm_up and self.hold_idle <= 2 * self.warm_up:
+            raise ValueError("decision.hold_idle must be over twice decision.warm_up")
 
     def outputs(self, classes: Sequence[int], features: Signal) -> int:
         return 1
@@ -170,7 +184,7 @@ class AlarmSettings(DebouncedSettings):
     def decide(self, obas: NDArray, reasons: Reasons) -> Verdicts:
         """Applies the same rule in floating point, to score the float network and the baseline."""
         verdicts = debounce(obas > 1, obas <= self.clear_below, reasons, self.raise_after, self.clear_after)
-        return held(verdicts, self.hold_idle)
+        return held(verdicts, self.hold_idle, self.warm_up)
 
     def design(self, bounds: Bounds, scale: float, zero_point: int) -> Alarm:
         """Designs the integer rule for a score with this scale and zero point."""
@@ -178,4 +192,4 @@ class AlarmSettings(DebouncedSettings):
         reaches = bounds.centre - bounds.low, bounds.high - bounds.centre
         below, above = (min(round(256 * AT_BOUND * scale / reach), MAX_GAIN) for reach in reaches)
         calm = round(AT_BOUND * self.clear_below)
-        return Alarm(centre, below, above, calm, self.raise_after, self.clear_after, self.hold_idle)
+        return Alarm(centre, below, above, calm, self.raise_after, self.clear_after, self.hold_idle, self.warm_up)

@@ -27,7 +27,7 @@ class Record:
     end: int
     """The number of samples pushed when the record was completed or abandoned."""
     machine: Machine = field(default_factory=dict, kw_only=True)
-    """The facts that the monitor had been told."""
+    """The facts that the monitor had been told, and any that the acquisition has found."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ class Stream:
 
     def records(self, acquisition: "Acquisition") -> Iterator[Record]:
         records = acquisition.told(self.machine).records(self.counts, self.marks, self.periods)
-        return (replace(record, machine=self.machine) for record in records) if self.machine else records
+        return (
+            (replace(each, machine={**self.machine, **each.machine}) for each in records) if self.machine else records
+        )
 
     def first_record(self, acquisition: "Acquisition") -> Record:
         return next(self.records(acquisition), Record(None, Reason.TOO_FEW_SAMPLES, len(self.counts)))

@@ -57,6 +57,8 @@ class Signal:
     """The signal's frequencies are no longer the sensor's."""
     subtracted: bool = False
     """The signal is the difference from the unit's reference."""
+    has_imbalance: bool = False
+    """Each record comes with the imbalance of its heat sink's sensors."""
     signed_lines: bool = False
     """Lines of features may hold negative values."""
     judged: bool = False

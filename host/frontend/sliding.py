@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Annotated, ClassVar, Literal
 
@@ -13,6 +13,7 @@ from pydantic import Field, PositiveInt
 
 from drivewatch.host.frontend.acquisition import Acquisition, AcquisitionSettings, Record, Stream
 from drivewatch.host.frontend.c_plan import Plan, refusal
+from drivewatch.host.frontend.heat_balance import IMBALANCE, HeatSink, followed
 from drivewatch.host.frontend.reasons import Reason
 from drivewatch.host.frontend.sensor import ByChannel, OneOrTable, Sensor, by_channel
 from drivewatch.host.frontend.signal import Integers, Signal
@@ -31,12 +32,21 @@ class Sliding(Acquisition):
     lowest: ByChannel
     highest: ByChannel
     """A count below `lowest` or above this is clipped."""
+    balance: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
+    """The constants of the heat sink's balance, or nothing."""
 
     @property
     def record_samples(self) -> int:
         return self.rows * self.row_samples
 
     def records(self, counts: NDArray[np.int16], marks: Integers, periods: int | None = None) -> Iterator[Record]:
+        imbalance = 0
+        for record in self._windows(counts, marks):
+            if self.balance.size and record.values is not None and not record.reason:
+                imbalance = followed(self.balance, record.values, imbalance)
+            yield replace(record, machine={IMBALANCE: imbalance}) if self.balance.size else record
+
+    def _windows(self, counts: NDArray[np.int16], marks: Integers) -> Iterator[Record]:
         for start, stop in pairwise(np.unique([0, *marks[marks < len(counts)], len(counts)]).tolist()):
             latest = Record(None, Reason.CLIPPED, start)
             for latest in self._unbroken(counts[start:stop], start):
@@ -86,6 +96,14 @@ class Sliding(Acquisition):
         plan.member("dw_filling filling", 4, alignment=1)
         plan.latest = plan.buffer("WINDOW", output.dtype, rows * channels, until=math.inf)
         check = refusal("dw_sliding_varies(&sliding, DW_BUF_WINDOW, first, last)", Reason.STUCK)
+        if self.balance.size:
+            gains = dict(zip(("drop_gain", "rise_gain", "lag_gain", "cool"), self.balance.tolist(), strict=True))
+            balance = plan.settings("heat_balance", rows=rows, channels=channels, **gains)
+            plan.member("int32_t imbalance", 4)
+            check += [
+                f"if (last == {channels} && !state->reason)",
+                f"    state->imbalance = dw_heat_balance_follow({balance}, DW_BUF_WINDOW, state->imbalance);",
+            ]
         plan.phase("sliding", check, channels, 10 * rows, output, may_refuse=True)
 
 
@@ -100,6 +118,8 @@ class SlidingSettings(AcquisitionSettings):
 
     An open or shorted sensor reads beyond them.
     """
+    heat_sink: HeatSink | None = None
+    """Measure the sensors' offsets whenever the heat sink is cool, for `subtract_ambient` to take out their drift."""
 
     def output(self, sensor: Sensor) -> Signal:
         if self.row_samples << sensor.adc_bits > 1 << 16:
@@ -114,14 +134,18 @@ class SlidingSettings(AcquisitionSettings):
         if (np.diff(self._limits(sensor), axis=0) <= 0).any():
             raise ValueError("plausible must give the lower limit first")
         shape, bits = (self.rows, len(sensor.channels)), sensor.adc_bits + (self.row_samples - 1).bit_length()
-        return Signal(shape, np.int16, sensor.rate_hz / self.row_samples, sensor=sensor, bits=bits, overlap=self.rows)
+        signal = Signal(shape, np.int16, sensor.rate_hz / self.row_samples, sensor=sensor, bits=bits, overlap=self.rows)
+        if self.heat_sink:
+            self.heat_sink.design(signal)
+        return replace(signal, has_imbalance=self.heat_sink is not None)
 
     def design(self, sensor: Sensor) -> Sliding:
         lowest, highest = map(
             by_channel, sensor.digitize(self._limits(sensor)).clip(-sensor.max_count, sensor.max_count - 1)
         )
         min_span = sensor.stuck_span(self.row_samples)
-        return Sliding(sensor.max_count, min_span, self.rows, self.row_samples, lowest, highest)
+        plain = Sliding(sensor.max_count, min_span, self.rows, self.row_samples, lowest, highest)
+        return replace(plain, balance=self.heat_sink.design(self.output(sensor))) if self.heat_sink else plain
 
     def _limits(self, sensor: Sensor) -> NDArray[np.float64]:
         """Returns the lower and upper plausible readings, as [2, channels]."""

@@ -14,6 +14,8 @@ from drivewatch.host.frontend.acquisition import Acquisition, Record, Vector
 from drivewatch.host.frontend.c_plan import Plan
 from drivewatch.host.frontend.commissioning import Learner, Lesson, Start
 from drivewatch.host.frontend.fixed import Longs, saturate16
+from drivewatch.host.frontend.heat_balance import IMBALANCE
+from drivewatch.host.frontend.machine import stacked
 from drivewatch.host.frontend.part import Description, Fields, OutcomeField
 from drivewatch.host.frontend.reasons import Reason, commonest, refuse
 from drivewatch.host.frontend.signal import Integers, Reasons, Signal
@@ -25,6 +27,9 @@ MEAN_BITS = 12
 """The fractional bits of a learned mean, and of a share of the window."""
 MAX_SHIFT = 16
 """A new record weighs at least 2 to the power of minus this in the mean."""
+NEVER_COOL = Reason.declare(
+    57, "NEVER_COOL", "the heat sink has not been cool since the start, so its sensors' drift is not known"
+)
 IDLE = OutcomeField("idle", np.bool_, "The machine is idle. A verdict is then the last one under load.", unscored=True)
 
 
@@ -49,6 +54,9 @@ class SubtractAmbient(Checking):
     """The most by which the second channel may exceed the third."""
     trained: Integers = field(default_factory=lambda: np.empty(0, np.int32))
     """The reference of the machine that the monitor was trained on, or nothing."""
+    corrects: bool = False
+    """The reference has a third row, which starts with the unit's imbalance. Its drift is taken off the heat source."""
+    machine: Fields = field(default_factory=dict)
 
     @property
     def trained_reference(self) -> Integers | None:
@@ -71,19 +79,28 @@ class SubtractAmbient(Checking):
         if self.min_records and reference is None:
             reasons[:] = Reason.NO_REFERENCE
         elif self.min_records and reference is not None:
-            (first, last), steps = np.split(reference, 2, axis=-2), values.shape[1]
+            first, last, steps = reference[..., :1, :], reference[..., 1:2, :], values.shape[1]
             shares = np.arange(steps)[:, None] * _step_share(steps)
             changes -= first + (last - first >> MEAN_BITS) * shares >> MEAN_BITS
+            if self.corrects:
+                now, then = self.machine.get(IMBALANCE, 0), reference[..., 2, 0]
+                changes[..., 1] -= np.where(then, now - then, 0)[..., None]
+                reasons = refuse(reasons, (now == 0) & (then != 0), NEVER_COOL)
         rises = changes[..., 1:] - changes[..., :1]
         given = np.dstack([rises, changes[..., :1]]) if self.min_records else rises
         return {self.kind: saturate16(given)} | ({IDLE.name: reasons == Reason.IDLE} if self.idle_rise else {}), reasons
 
     def learn(self, values: Integers, reasons: Reasons) -> Lesson:
         """The weight of a new record is a power of two, so that the firmware needs no division."""
-        reasons = refuse(np.where(reasons, reasons, self.check(values)), np.ones(len(values), bool), Reason.LEARNING)
-        means: Longs = np.zeros((2, values.shape[2]), np.int64)
+        reasons, imbalances = np.where(reasons, reasons, self.check(values)), self.machine.get(IMBALANCE)
+        if self.corrects and imbalances is not None:
+            reasons = refuse(reasons, imbalances == 0, NEVER_COOL)
+        reasons = refuse(reasons, np.ones(len(values), bool), Reason.LEARNING)
+        means: Longs = np.zeros((2 + self.corrects, values.shape[2]), np.int64)
         for count, ends in enumerate(taken := values[reasons == Reason.LEARNING][:, [0, -1]].astype(np.int64), 1):
-            means += (ends << MEAN_BITS) - means >> min(count.bit_length() - 1, MAX_SHIFT)
+            means[:2] += (ends << MEAN_BITS) - means[:2] >> min(count.bit_length() - 1, MAX_SHIFT)
+        if self.corrects and len(taken) and imbalances is not None:
+            means[2, 0] = imbalances[reasons == Reason.LEARNING][-1]
         reference = means.astype(np.int32) if len(taken) >= self.min_records else None
         return Lesson(list(map(Reason, reasons.tolist())), reference, len(taken), commonest(reasons))
 
@@ -91,8 +108,11 @@ class SubtractAmbient(Checking):
         if not self.min_records:
             return None
         meaning = [(each.name, f"{each.step:.6g}", f"{each.offset:.6g}") for each in signal.counts]
-        setup = zlib.crc32(repr((meaning, signal.shape, f"{signal.rate_hz:.6g}")).encode())
-        return MeanWindow(acquisition, (2, signal.shape[1]), setup, 1 << 15 + MEAN_BITS, self, signal.shape)
+        balance = acquisition.balance.tolist() if isinstance(acquisition, Sliding) else []
+        setup = zlib.crc32(repr((meaning, signal.shape, f"{signal.rate_hz:.6g}", *balance)).encode())
+        return MeanWindow(
+            acquisition, (2 + self.corrects, signal.shape[1]), setup, 1 << 15 + MEAN_BITS, self, signal.shape
+        )
 
     def fault_vectors(self, sound: Vector, acquisition: Acquisition) -> dict[str, Vector]:
         """Returns vectors with a reading just past each limit, unless the acquisition would refuse that as
@@ -120,7 +140,10 @@ class SubtractAmbient(Checking):
         (steps, channels), record = plan.signal.shape, plan.read()
         limits = {name: getattr(self, name) for name in ("lowest", "highest", "min_rise", "idle_rise", "max_drop")}
         share = _step_share(steps) if self.min_records else 0
-        settings = plan.settings(self.kind, steps=steps, channels=channels, **limits, step_share=share)
+        settings = plan.settings(
+            self.kind, steps=steps, channels=channels, **limits, step_share=share, corrects=self.corrects
+        )
+        imbalance = "state->imbalance" if self.corrects else "0"
         statements, reference = [f"state->reason = dw_subtract_ambient_check({settings}, {record});"], "NULL"
         if self.min_records:
             plan.member("uint32_t records_to_learn", 4)
@@ -129,8 +152,16 @@ class SubtractAmbient(Checking):
             statements += [
                 "if (!state->learning)",
                 f"    state->reason = dw_reference_refusal(&record_format, {reference}, state->reason);",
-                "else if (!state->reason)",
-                f"    state->reason = dw_subtract_ambient_learn({settings}, &record_format, {record}, DW_BUF_LEARNED);",
+            ]
+            if self.corrects:
+                statements += [
+                    f"if (!state->reason && !{imbalance} && (state->learning || {reference}[2 * {channels}]))",
+                    "    state->reason = DW_REASON_NEVER_COOL;",
+                ]
+            statements += [
+                "if (state->learning && !state->reason)",
+                f"    state->reason = dw_subtract_ambient_learn({settings}, &record_format, {record}, {imbalance},",
+                "                                              DW_BUF_LEARNED);",
             ]
         plan.phase("ambient", statements, 1, 10 * channels, may_refuse=True)
         first = "first"
@@ -141,7 +172,8 @@ class SubtractAmbient(Checking):
             plan.read()
             plan.latest = plan.buffer("RISES", output.dtype, math.prod(output.shape))
         rises = f"{plan.latest.name} + first * {output.shape[1]}"
-        call = f"dw_subtract_ambient_apply({settings}, {record}, {reference}, {rises}, {first}, last - first);"
+        arguments = f"{settings}, {record}, {reference}, {imbalance}, {rises}, {first}, last - first"
+        call = f"dw_subtract_ambient_apply({arguments});"
         plan.phase(self.kind, [call], steps, 40 * channels, output)
 
 
@@ -160,7 +192,8 @@ class MeanWindow(Learner):
 
     def follow(self, records: Sequence[Record], periods: int | None = None, start: Start | None = None) -> Lesson:
         values = np.array([np.zeros(self.record_shape, int) if r.values is None else r.values for r in records])
-        return self.stage.learn(values, np.array([record.reason for record in records], np.uint8))
+        stage = self.stage.told(stacked([record.machine for record in records]))
+        return stage.learn(values, np.array([record.reason for record in records], np.uint8))
 
 
 class SubtractAmbientSettings(StageSettings):
@@ -224,6 +257,7 @@ class SubtractAmbientSettings(StageSettings):
         stage = SubtractAmbient(
             *limits, summed(self.idle_below, 0), self.learn_from or 0, summed(self.max_drop, NO_LIMIT)
         )
+        stage = replace(stage, corrects=signal.has_imbalance and self.needs_reference)
         if not (self.learn_from and len(values := np.array(list(examples)))):
             return stage
         if (lesson := stage.learn(values, np.zeros(len(values), np.uint8))).reference is None:

@@ -39,4 +39,7 @@ def trials(recipe: Recipe, data: Path | None) -> Iterator[Trial]:
         (replace(case, reference=case.reference[:600]) for case in cases if case.reference is not None),
     )
     yield Trial("Offsets that drift by 0.1 K", simulated(drift_k=0.1))
-    yield Trial("Offsets that drift by 0.5 K", simulated(drift_k=0.5), stated_limit=True)
+    yield Trial("Offsets that drift by 0.5 K", drifted := list(simulated(drift_k=0.5)))
+    yield Trial("Offsets that drift by 1 K", simulated(drift_k=1))
+    yield Trial("Drift of 0.5 K, in a log that starts warm", altered(drifted, lambda degrees: degrees[900:]))
+    yield Trial("The same, starting a minute late", altered(drifted, lambda degrees: degrees[60:]))

@@ -12,6 +12,7 @@ from drivewatch.host.deploy.expected import Learning, Pushing, commissioning_vec
 from drivewatch.host.frontend.acquisition import Stream
 from drivewatch.host.frontend.chain import Frontend
 from drivewatch.host.frontend.reasons import Reason
+from drivewatch.host.frontend.subtract_ambient import NEVER_COOL
 from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe
 from tests.firmware.monitors import _network, morlet, window
@@ -20,6 +21,7 @@ from tests.hil.toys import COMPILERS
 
 AMBIENT = {"kind": "subtract_ambient"}
 SLIDING = {"kind": "sliding", "rows": 8, "row_samples": 3, "plausible": [-0.9, 0.9]}
+HEAT_SINK = {"drop_ratio": 0.6, "lag_s": 0.003, "cool_below": 0.01}
 FRONT_ENDS = {
     "rises": (12, SLIDING, [AMBIENT | {"ambient": [-0.45, 0.45], "max_below": 0.8}]),
     "levels": (14, SLIDING | {"rows": 5, "row_samples": 4}, []),
@@ -27,6 +29,7 @@ FRONT_ENDS = {
     "rises into a filter bank": (12, SLIDING, [AMBIENT, morlet(4, 2, 500, 1200)]),
     "learned": (12, SLIDING, [AMBIENT | {"idle_below": 0.05, "max_drop": 0.7, "learn_from": 4}]),
     "learned, saturating": (16, SLIDING | {"row_samples": 1}, [AMBIENT | {"learn_from": 4}, morlet(4, 2, 1500, 3600)]),
+    "balanced": (12, SLIDING | {"heat_sink": HEAT_SINK}, [AMBIENT | {"learn_from": 4}]),
     "plain windows": (16, window(12), [AMBIENT]),
 }
 
@@ -55,7 +58,7 @@ def bundle_of(front_end):
             "stages": [*stages, {"kind": "to_int8", "from_zero": False, "max_outside": 1}],
             "network": {"source": "none:None"},
             "decision": {"kind": "alarm", "raise_after": 9 if "rows" in acquisition else 2, "clear_after": 3}
-            | {"hold_idle": 5 if front_end == "learned" else 0},
+            | ({"hold_idle": 5, "warm_up": 1} if front_end == "learned" else {}),
         }
     )
     first, designed = recipe.acquisition.design(recipe.sensor), []
@@ -107,7 +110,7 @@ def test_cores_and_compilers_agree_without_warnings(qemu, tmp_path, cpu, compile
 
 
 @needs_cc
-@pytest.mark.parametrize("front_end", ["learned", "learned, saturating"])
+@pytest.mark.parametrize("front_end", ["learned", "learned, saturating", "balanced"])
 def test_a_unit_learns_its_mean_window_as_numpy_does(tmp_path, front_end):
     monitor, program = (bundle := bundle_of(front_end)).monitor, host_program(tmp_path, bundle)
     learned, verdicts = [], []
@@ -117,5 +120,6 @@ def test_a_unit_learns_its_mean_window_as_numpy_does(tmp_path, front_end):
         learned.append(bool(vector.stages[-1].values.size))
         verdicts += vector.stages[-2].values.tolist()
     assert not learned[0] and sum(learned) > 10
+    assert (NEVER_COOL in {each[1] for each in verdicts}) == (front_end == "balanced")
     if front_end == "learned":
-        assert {reason for _, reason, _, idle, _ in verdicts if idle} == {Reason.NONE, Reason.IDLE}
+        assert {reason for _, reason, _, idle, _ in verdicts if idle} == {Reason.NONE, Reason.IDLE, Reason.UNCERTAIN}

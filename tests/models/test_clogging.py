@@ -114,6 +114,13 @@ def test_an_open_or_stuck_sensor_is_never_clogging(channel, reading):
         assert results[-1].status == "sensor_fault"
 
 
+@pytest.mark.parametrize(("fault", "drift_k"), [(None, 1), (None, -1), ("fan", -1)])
+def test_sensors_that_have_drifted_are_corrected_on_a_cool_drive_and_else_get_no_verdict(fault, drift_k):
+    degrees = (case := run(fault)).samples + drift_k * np.array([-0.5, -0.5, 1, 0, 1])
+    assert {result.classes for result in results_of(case, degrees)[30:]} - {()} == {(int(bool(fault)),)}
+    assert {result.reason.name for result in results_of(case, degrees[900:3600])} == {"NEVER_COOL"}
+
+
 def test_without_a_reference_it_asks_for_one(diagnose):
     report = diagnose(replace(run("fan"), reference=None))
     assert (report["status"], report["reason"]) == ("no_verdict", "no_reference")

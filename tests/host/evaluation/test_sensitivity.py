@@ -64,7 +64,7 @@ def test_an_alarm_is_followed_through_whole_runs_and_its_sensor_checks_act():
     trials = by_name(found)
     assert (found["records"], trials["none", 0]["right"]) == (scores["records"], scores["accuracy"])
     assert all(each["right"] + each["refused"] + each["wrong"] == pytest.approx(1) for each in trials.values())
-    assert trials["none", 0]["false_alarms"] == 0 < trials["offset", 0.2]["false_alarms"]
+    assert trials["none", 0]["false_alarms"] == 0 < trials["gain", 0.05]["false_alarms"]
     assert trials["gain", 0.2]["reason"] == "operating_point"
 
 
