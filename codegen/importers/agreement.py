@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from drivewatch.codegen import edges, interpreter, scales
 from drivewatch.codegen.builder import quantization_of
-from drivewatch.codegen.graph import Graph, Tensor
+from drivewatch.codegen.graph import ArgMax, Graph, Tensor
 from drivewatch.codegen.shapes import squeezed
 
 Floats = NDArray[np.float64]
 
-MAX_ERROR = 0.2
+MAX_ERROR = 0.1
 """The largest RMS error of a feature, as a share of its spread, and of an autoencoder's reconstruction error."""
+MAX_CHECKED_ERROR = 0.2
+"""The same for an output that has a further check: class scores of their classes, and a signal of its whole error."""
 MAX_CHANGED_CLASSES = 0.05
 """The largest share of examples that may change their class. Two standard errors are allowed on top, for chance."""
 _SCORE_SPREAD = 0.5
@@ -93,10 +95,15 @@ class Reference:
         if self.least_spreads:
             spread, scores, source = np.maximum(spread, self.least_spreads[index]), False, None
         # An example far outside the usual range is judged against its own distance.
-        error = _worst_ratio(ours - real, np.maximum(spread, np.abs(real - np.median(outputs, axis=0))))
+        spread = np.maximum(spread, np.abs(real - np.median(outputs, axis=0)))
+        error, whole_error = _worst_ratio(ours - real, spread), _rms(ours - real) / _rms(spread)
         faults, same_class, change = [], None, None
-        if math.isnan(error) or error > MAX_ERROR:
-            faults.append(f"its error is {error:.0%} of its spread (the limit is {MAX_ERROR:.0%})")
+        classifies = probabilities or any(isinstance(op, ArgMax) for op in graph.ops)
+        limit = MAX_CHECKED_ERROR if (scores and classifies) or all_rows.ndim > 2 else MAX_ERROR
+        if math.isnan(error) or error > limit:
+            faults.append(f"its error is {error:.1%} of its spread (the limit is {limit:.0%})")
+        elif all_rows.ndim > 2 and whole_error > MAX_ERROR:
+            faults.append(f"its error as a whole is {whole_error:.1%} of its spread (the limit is {MAX_ERROR:.0%})")
         if scores:
             separately = probabilities and not np.allclose(all_rows.sum(axis=1), 1, atol=1e-3)
             lead = _lost_lead(_rows(real), _rows(ours), separately)
@@ -108,7 +115,7 @@ class Reference:
             before, after = _distance(real, self.inputs[source][part], unit), _distance(ours, seen[source], unit)
             change = _rms(after - before) / (_rms(before) or 1)
             if change > MAX_ERROR:
-                faults.append(f"its reconstruction error changes by {change:.0%} (the limit is {MAX_ERROR:.0%})")
+                faults.append(f"its reconstruction error changes by {change:.1%} (the limit is {MAX_ERROR:.0%})")
         return OutputAgreement(tensor.name, error, same_class, change, faults)
 
     def _is_signal(self, index: int) -> bool:
