@@ -41,8 +41,8 @@ def real_range(quantization: Quantization) -> tuple[float, float]:
 
 def spanning(quantizations: Iterable[Quantization]) -> Quantization:
     """The finest quantization that holds the ranges of all these."""
-    lows, highs = zip(*map(real_range, quantizations), strict=True)
-    return quantization_for(min(lows), max(highs))
+    lows, highs = zip(*map(real_range, distinct := set(quantizations)), strict=True)
+    return quantization_for(min(lows), max(highs)) if len(distinct) > 1 else distinct.pop()
 
 
 def constant(name: str, real: ArrayLike, quantization: Quantization | None = None) -> Tensor:

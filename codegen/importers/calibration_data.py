@@ -4,7 +4,7 @@ import hashlib
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,26 +22,28 @@ _FEW_EXAMPLES = 100
 _WIDENING = 12
 """The ranges seen in n examples, if those are few, are widened by the share `_WIDENING / n`, and at most doubled."""
 _NEIGHBOURS, _CANDIDATES = 5, 2000
+_CATEGORIES = 16
+"""A feature of at most so many whole numbers may be a category, which has no values between those."""
 _MANY_VALUES = 1000
 """An input's own range is taken as known once so many of its values have been seen."""
 
 Examples = dict[str, NDArray[np.float32]]
 
 
-def read_calibration(path: Path, inputs: dict[str, Shape]) -> Examples:
-    """Read an array [examples, *shape] for each of the model's inputs."""
+def read_calibration(path: Path, inputs: dict[str, Shape], names: Sequence[str] = ()) -> Examples:
+    """Read an array [examples, *shape] for each input. If the file also holds others, `names` lists them all."""
     with _naming(path):
-        arrays = _by_input(_load(path), list(inputs))
+        arrays = _by_input(_load(path), list(names or inputs))
         examples = {name: _examples(name, arrays[name], shape) for name, shape in inputs.items()}
         if len(counts := {len(each) for each in examples.values()}) > 1:
             raise InputError(f"the inputs have different numbers of examples: {sorted(counts)}")
     return examples
 
 
-def example_shapes(path: Path, names: list[str]) -> dict[str, Shape]:
-    """The shape of one example of each input."""
+def given_arrays(path: Path, names: list[str]) -> dict[str, NDArray]:
+    """The examples of each input as they are stored, unchecked."""
     with _naming(path):
-        return {name: array.shape[1:] for name, array in _by_input(_load(path), names).items()}
+        return _by_input(_load(path), names)
 
 
 def hold_out(examples: Examples) -> tuple[Examples, Examples]:
@@ -69,8 +71,10 @@ def moved(examples: Examples, others: Examples, count: int) -> Examples:
     distances = cdist(rows, near, "seuclidean", V=np.where(np.ptp(near, axis=0) > 0, near.var(axis=0), 1))
     random, start = np.random.default_rng(0), np.arange(count) % len(rows)
     end = distances.argsort(axis=1)[start, random.integers(min(_NEIGHBOURS, len(near)), size=count)]
-    rows = rows[start] + random.uniform(0, 0.5, (count, 1)) * (near[end] - rows[start])
-    return from_rows(np.where((near == np.rint(near)).all(axis=0), np.rint(rows), rows), examples)
+    new = rows[start] + random.uniform(0, 0.5, (count, 1)) * (near[end] - rows[start])
+    whole = (near == np.rint(near)).all(axis=0)
+    categories = whole & [len(np.unique(column)) <= _CATEGORIES for column in near.T]
+    return from_rows(np.select([categories, whole], [rows[start], np.rint(new)], new), examples)
 
 
 def as_rows(examples: Mapping[str, NDArray]) -> NDArray[np.float64]:

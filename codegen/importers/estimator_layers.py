@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from drivewatch.codegen.importers.naive_bayes import gaussian_logits
 from drivewatch.codegen.importers.onnx_runtime import open_session
 from drivewatch.codegen.importers.problems import UnsupportedError, support
 from drivewatch.codegen.importers.proximity import Vectors
@@ -20,15 +22,14 @@ LOGIT_LIMIT = 6.5
 """Beyond this, a sigmoid rounds to 0 or 1 in int8. Clamping there gives the logit a finer scale."""
 _TIE = 1e-5
 """This much is added to the first of two classes, so that it wins a tied vote as it does in scikit-learn."""
-_ENCODE = "it encodes categories; do that outside the model, and give each category a feature of 0 or 1"
+_ENCODE = "it encodes categories; number them from 0 outside the model, which may then have a OneHotEncoder"
 _SPECIAL = (
     "it replaces a special number, as an imputer or a power transform does, and rounding to int8 would blur that "
     "number; do this step outside the model"
 )
 _WAYS_OUT = {
-    **dict.fromkeys(["CategoryMapper", "DictVectorizer", "LabelEncoder", "OneHotEncoder"], _ENCODE),
+    **dict.fromkeys(["CategoryMapper", "DictVectorizer", "LabelEncoder"], _ENCODE),
     "TreeEnsemble": "this form of trees is not read; export with target_opset={'': 17, 'ai.onnx.ml': 3}",
-    "ReduceLogSumExp": "naive Bayes needs more range than int8 has; train a linear model or a forest instead",
     "CumSum": "it takes a weighted median, as an AdaBoostRegressor does; train gradient-boosted trees instead",
     "Scan": (
         "it computes with its distances to the training examples. Train nearest neighbours with the default weights "
@@ -50,6 +51,15 @@ def labels_of(attributes: Attributes) -> list[Any]:
     return [each.decode(errors="replace") if isinstance(each, bytes) else each for each in labels]
 
 
+def nodes_after(nodes: Iterable[onnx.NodeProto], name: str) -> Iterator[onnx.NodeProto]:
+    """The nodes that depend on a value, in order."""
+    reached = {name}
+    for node in nodes:
+        if reached.intersection(node.input):
+            reached.update(node.output)
+            yield node
+
+
 class Rewriter:
     def __init__(self, graph: onnx.GraphProto, opset: int) -> None:
         self.opsets = [helper.make_opsetid("", opset), helper.make_opsetid(ML_DOMAIN, ML_OPSET)]
@@ -66,8 +76,8 @@ class Rewriter:
 
     def rewrite(self, node: onnx.NodeProto) -> None:
         self.node = node
-        if node.op_type == "Scan":
-            _nearest_neighbours(self, attributes_of(node), *node.input)
+        if node.op_type in _SHORTCUTS:
+            _SHORTCUTS[node.op_type](self, attributes_of(node), *node.input)
         if node.output[0] in self.replaced:
             node = helper.make_node("Identity", [self.replaced[node.output[0]]], node.output, node.name)
         if node.op_type == "MatMul" and (weights := self.constant(node.input[1])) is not None and weights.ndim == 1:
@@ -82,12 +92,7 @@ class Rewriter:
             self.normalized |= {name: self.normalized[result]} if result in self.normalized else {}
 
     def after(self, name: str) -> Iterator[onnx.NodeProto]:
-        """The file's nodes that depend on a value, in order."""
-        reached = {name}
-        for node in self.originals:
-            if reached.intersection(node.input):
-                reached.update(node.output)
-                yield node
+        return nodes_after(self.originals, name)
 
     def evaluated(self, steps: Sequence[onnx.NodeProto], start: str, values: NDArray, end: str) -> NDArray | None:
         """The value `end` that these nodes make from the `values` of `start`. None if they need anything else."""
@@ -184,6 +189,16 @@ def _binarizer(r: Rewriter, attributes: Attributes, x: str) -> str:
     return r.add("Cast", r.add("Greater", x, float(attributes.get("threshold", 0))), to=TensorProto.FLOAT)
 
 
+def _one_hot(r: Rewriter, attributes: Attributes, x: str) -> str:
+    """Each category's column is a table of the feature, which is still a float where the file makes it an integer."""
+    categories = attributes.get("cats_int64s", [])
+    reach = max(0.5, np.ptp([0, *categories]) / 200)  # Rounding to int8 moves a feature by less than this.
+    support(categories and (np.diff(np.sort(categories)) >= 2 * reach).all(), _ENCODE)
+    x = next((node.input[0] for node in r.originals if node.op_type == "Cast" and x in node.output), x)
+    near = (r.add("Less", r.add("Abs", r.add("Sub", x, float(each))), reach) for each in categories)
+    return r.add("Concat", *(r.add("Cast", each, to=TensorProto.FLOAT) for each in near), axis=-1)
+
+
 def _columns(r: Rewriter, _: Attributes, x: str, indices: str) -> str:
     chosen = r.constant(indices)
     if chosen is None:
@@ -272,6 +287,24 @@ def _nearest_neighbours(r: Rewriter, attributes: Attributes, x: str, *operands: 
         r.replaced[end.output[0]] = vectors.spelled(r.add, x)
 
 
+def _gaussian_classes(r: Rewriter, _: Attributes, x: str, means: str) -> None:
+    """Replace the log-likelihoods of Gaussian naive Bayes. Any other subtraction stays."""
+    if (centres := r.constant(means)) is None or centres.ndim != 3:
+        return
+    steps = list(islice(r.after(r.node.output[0]), 6))
+    if [node.op_type for node in steps] == ["Pow", "Div", "ReduceSum", "Mul", "Sub", "Add"]:
+        names = steps[1].input[1], steps[4].input[0], steps[5].input[0]
+        variances, sizes, priors = (numpy_helper.to_array(r.tensors[name])[0] for name in names)
+        logits = gaussian_logits(r.add, r.add("Flatten", x), centres[0], variances, sizes + priors)
+        r.replaced[steps[-1].output[0]] = logits
+
+
+def _probabilities(r: Rewriter, _: Attributes, logits: str, *__: str) -> None:
+    """Naive Bayes spells a softmax as the exponential of the logits less their ReduceLogSumExp."""
+    if end := _first(r.after(r.node.output[0]), "Exp"):
+        r.replaced[end.output[0]] = r.add("Softmax", logits, axis=1)
+
+
 def _first(nodes: Iterable[onnx.NodeProto], *kinds: str) -> onnx.NodeProto | None:
     return next((node for node in nodes if node.op_type in kinds), None)
 
@@ -295,11 +328,18 @@ def _tree_classifier(r: Rewriter, attributes: Attributes, x: str) -> tuple[str, 
 
 
 CLASSIFIERS = ("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier")
+_SHORTCUTS: dict[str, Callable[..., None]] = {
+    "Scan": _nearest_neighbours,
+    "Sub": _gaussian_classes,
+    "ReduceLogSumExp": _probabilities,
+}
+"""Each of these nodes may begin a long computation, whose result is then replaced."""
 _LAYERS: dict[str, Callable[..., str | tuple[str, str]]] = {
     "Scaler": _scaler,
     "Normalizer": _normalizer,
     "Imputer": _imputer,
     "Binarizer": _binarizer,
+    "OneHotEncoder": _one_hot,
     "ArrayFeatureExtractor": _columns,
     "FeatureVectorizer": lambda r, _, *parts: r.add("Concat", *parts, axis=1),
     "LinearRegressor": _linear_regressor,

@@ -17,7 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 from drivewatch.codegen.builder import Builder
 from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.codegen.graph import Graph, Table
-from drivewatch.codegen.importers.estimator_layers import CLASSIFIERS, Rewriter, attributes_of, labels_of
+from drivewatch.codegen.importers.estimator_layers import CLASSIFIERS, Rewriter, attributes_of, labels_of, nodes_after
 from drivewatch.codegen.importers.forest_sums import merge_forests
 from drivewatch.codegen.importers.onnx_file import OLDEST_OPSET, Model, needed_nodes
 from drivewatch.codegen.importers.onnx_runtime import run_each
@@ -28,6 +28,10 @@ _WIDE = (TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 _FAITHFUL = 0.8
 """A misreading changes most values. Tied votes, which onnxruntime settles by its rounding, change a few."""
 _MISSING = "The model fills in missing values, which the network cannot take. Fill them in before you write the input."
+_ONLY_LABEL = (
+    "The network gives the SVC's label alone, since its probabilities take an iteration. Train it with "
+    "probability=False to get its scores too."
+)
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,12 @@ class Estimator:
     """The classes of each output that gave a label."""
     notes: tuple[str, ...]
 
-    def require_faithful(self, model: Model, examples: Mapping[str, NDArray], results: Sequence[NDArray]) -> None:
-        """Check the `results` of the plain model against the file as it stands, whose operators have many variants."""
+    def own_results(self, model: Model, examples: Mapping[str, NDArray], results: Sequence[NDArray]) -> list[NDArray]:
+        """What the file as it stands gives, in the form of the plain model's `results`.
+
+        Those must be nearly the same, since the file's operators have many variants.
+        """
+        found = []
         types = {each.name: each.type.tensor_type.elem_type for each in self.original.graph.input}
         typed = {name: x.astype(helper.tensor_dtype_to_np_dtype(types[name])) for name, x in examples.items()}
         for (name, _), ours, theirs in zip(model.outputs, results, run_each(self.original, typed), strict=True):
@@ -48,14 +56,15 @@ class Estimator:
             if values.size != ours.size:
                 raise CheckError(f"the output {name!r} has {values.size // len(ours)} values, not {ours[0].size}")
             if labels := self.labels.get(name):
-                same = values == np.array(labels)[ours.ravel().astype(int)]
-            else:
-                same = np.isclose(ours.ravel(), values, rtol=1e-3, atol=1e-2 * ours.std())
+                values = (values[:, np.newaxis] == np.array(labels)).argmax(axis=1)
+            found.append(values.astype(np.float64).reshape(ours.shape))
+            same = ours == found[-1] if labels else np.isclose(ours, found[-1], rtol=1e-3, atol=1e-2 * ours.std())
             if same.mean() < _FAITHFUL:
                 raise CheckError(
                     f"the output {name!r} is not read as onnxruntime reads it: only {same.mean():.0%} of its values "
                     "are the same before any rounding. Export the model with the current skl2onnx or onnxmltools."
                 )
+        return found
 
     def labelled(self, graph: Graph) -> Graph:
         """Make each index a label again if the labels are integers that fit int8. Any others go into the header."""
@@ -81,8 +90,9 @@ def read_estimator(original: onnx.ModelProto) -> Estimator:
         node.CopyFrom(helper.make_node("Identity", node.input, node.output, node.name))
     for value in original.graph.output:
         value.ClearField("type")
-    proto = deepcopy(original)
     try:
+        notes = _drop_coupled_probabilities(original.graph)
+        proto = deepcopy(original)
         _use_float32(proto.graph)
         labels = _take_labels(proto.graph)
         opsets = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
@@ -99,8 +109,23 @@ def read_estimator(original: onnx.ModelProto) -> Estimator:
             rewriter.require_plain(node)
     problems.raise_any()
     graph = helper.make_graph(nodes, "estimator", proto.graph.input, proto.graph.output, rewriter.initializers(nodes))
-    notes = (_MISSING,) if any(node.op_type == "Imputer" for node in original.graph.node) else ()
+    notes += (_MISSING,) if any(node.op_type == "Imputer" for node in original.graph.node) else ()
     return Estimator(original, helper.make_model(graph, opset_imports=rewriter.opsets), labels, notes)
+
+
+def _drop_coupled_probabilities(graph: onnx.GraphProto) -> tuple[str, ...]:
+    """Keep only the label of an SVC whose probabilities take an iteration, and return a note if so."""
+    for node in (node for node in graph.node if node.op_type == "SVMClassifier"):
+        attributes = attributes_of(node)
+        lost = {name for each in nodes_after(graph.node, node.output[1]) for name in each.output} | {node.output[1]}
+        kept = [value for value in graph.output if value.name not in lost]
+        if len(attributes.get("prob_a", ())) > 1 and kept:
+            for each in [each for each in node.attribute if each.name in ("prob_a", "prob_b")]:
+                node.attribute.remove(each)
+            del graph.output[:]
+            graph.output.extend(kept)
+            return (_ONLY_LABEL,)
+    return ()
 
 
 def _use_float32(graph: onnx.GraphProto) -> None:

@@ -6,7 +6,6 @@ Reading an ONNX model always rounds something, so the graph is compared with onn
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,7 +22,6 @@ from drivewatch.codegen.graph import Gather, Graph, Rearrangement, Table
 from drivewatch.codegen.importers.agreement import OutputAgreement, Reference, summary
 from drivewatch.codegen.importers.calibration_data import (
     Examples,
-    example_shapes,
     hold_out,
     moved,
     read_calibration,
@@ -36,6 +34,7 @@ from drivewatch.codegen.importers.feature_scales import Rescaled, rescale_input,
 from drivewatch.codegen.importers.long_tails import without_tails
 from drivewatch.codegen.importers.onnx import check_float_onnx, convert_quantized, parse_onnx, read_onnx
 from drivewatch.codegen.importers.onnx_file import Model, to_proto
+from drivewatch.codegen.importers.onnx_inputs import input_names, settle_inputs
 from drivewatch.codegen.importers.onnx_runtime import run_onnx
 from drivewatch.codegen.importers.problems import Problems
 
@@ -52,8 +51,8 @@ _NETWORK_REMEDY = (
     "standardise the features outside the model, or train with quantization and export the quantized model."
 )
 _ESTIMATOR_REMEDY = (
-    "train on the logarithm of any feature with a long tail, or do the steps before any trees, such as PCA, outside "
-    "the model."
+    "scale every column, train on the logarithm of any feature with a long tail, or do the steps before any trees, "
+    "such as PCA or a one-hot encoder, outside the model."
 )
 _WIDEN = "To tell larger errors apart, add examples of faults to the calibration data."
 _HEADROOM = f"The model sums an error, which saturates at {HEADROOM} times the examples' largest. {_WIDEN}"
@@ -64,15 +63,17 @@ _NO_HEADROOM = (
 
 def convert_checked(proto: onnx.ModelProto, calibration: Path | None) -> tuple[Graph, dict[str, Any]]:
     """The graph, and its agreement with the file for the report. Raises CheckError where that is poor."""
-    proto = _with_fixed_shapes(proto, calibration) if calibration else proto
+    names = input_names(proto)
+    proto, notes = settle_inputs(proto, calibration) if calibration else (proto, ())
     estimator = read_estimator(proto) if is_estimator(proto) else None
     proto = estimator.plain if estimator else proto
     if calibration is None:
         graph, agreement = _from_quantized(*parse_onnx(proto))
     else:
         model = check_float_onnx(proto)
-        examples = read_calibration(calibration, {name: model.shapes[name] for name in model.inputs})
+        examples = read_calibration(calibration, {name: model.shapes[name] for name in model.inputs}, names)
         graph, agreement = _from_float(model, examples, estimator)
+    graph = replace(graph, notes=(*graph.notes, *notes))
     return estimator.labelled(graph) if estimator else graph, agreement
 
 
@@ -86,21 +87,6 @@ def convert_island(proto: onnx.ModelProto) -> tuple[Graph, float | None]:
             return graph, None
     graph, agreement = _from_quantized(*parse_onnx(proto))
     return graph, agreement["outputs"][0]["error"]
-
-
-def _with_fixed_shapes(proto: onnx.ModelProto, calibration: Path) -> onnx.ModelProto:
-    """Give each input's open axes, other than a batch, the lengths that they have in the examples."""
-    constants = {tensor.name for tensor in proto.graph.initializer}
-    inputs = {each.name: each.type.tensor_type.shape.dim for each in proto.graph.input if each.name not in constants}
-    if all(axis.dim_value > 0 for axes in inputs.values() for axis in axes[1:]):
-        return proto
-    shapes, proto = example_shapes(calibration, list(inputs)), deepcopy(proto)
-    for value in (value for value in proto.graph.input if value.name in inputs):
-        axes, shape = value.type.tensor_type.shape.dim[1:], shapes[value.name]
-        if len(shape) - len(axes) in (0, 1):
-            for axis, length in zip(axes, shape[len(shape) - len(axes) :], strict=True):
-                axis.dim_value = axis.dim_value if axis.dim_value > 0 else length
-    return proto
 
 
 def _from_float(
@@ -119,7 +105,7 @@ def _from_float(
     if not all(np.isfinite(values).all() for values in reference.outputs):
         raise InputError("the float model gives NaN or infinity for some calibration examples; check both")
     if estimator:
-        estimator.require_faithful(model, inputs, reference.outputs)
+        reference = replace(reference, outputs=estimator.own_results(model, inputs, reference.outputs))
     calibration = {name: widened(values) for name, values in calibration.items()}
     calibration = with_outliers(model, calibration) if estimator else calibration
     start, coded = code_features(model, calibration) if estimator else (Rescaled(model), {})

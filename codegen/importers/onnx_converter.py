@@ -7,14 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from drivewatch.codegen.builder import (
-    Builder,
-    Quantization,
-    constant,
-    quantization_of,
-    real_range,
-    spanning,
-)
+from drivewatch.codegen.builder import Builder, Quantization, constant, quantization_of, real_range, spanning
 from drivewatch.codegen.graph import Op, Tensor, Unary
 from drivewatch.codegen.importers import onnx_lookahead as lookahead
 from drivewatch.codegen.importers.onnx_file import Model, Node
@@ -82,8 +75,7 @@ class Converter:
 
     def on_one_scale(self, name: str, views: list[View]) -> list[View]:
         """Bring values to the scale of the value `name`, which is made of theirs."""
-        own = {quantization_of(view.tensor) for view in views}
-        quantization = self.quantization(name, spanning(own) if len(own) > 1 else own.pop())
+        quantization = self.quantization(name, spanning(quantization_of(view.tensor) for view in views))
         return [self.requantized(f"{view.tensor.name}/rescaled", view, quantization) for view in views]
 
     def _constant(self, name: str) -> Tensor:

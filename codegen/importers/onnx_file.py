@@ -182,7 +182,8 @@ class _Parser:
         tensor = value.type.tensor_type
         shape = [each.dim_value if each.dim_value > 0 else each.dim_param or "?" for each in tensor.shape.dim]
         if tensor.HasField("shape") and not shape:
-            raise InputError(f"the input {value.name!r} is a single number; export the model with that as a constant")
+            remedy = "give it one value in all --calibrate examples, or export it with the shape [1, 1]"
+            raise InputError(f"the input {value.name!r} is a single number; {remedy}")
         if not shape or any(isinstance(size, str) for size in shape[1:]):
             remedy = "fix all but the batch's length, or give --calibrate examples that have every axis"
             raise InputError(f"the input {value.name!r} has the open shape {shape}; {remedy}")

@@ -88,7 +88,7 @@ def quantization_ahead(model: Model, name: str) -> Quantization | None:
         # A range that was chosen after a clamp or a selection may be too narrow for the value's other users.
         ends = uses(model, name, (*RESHAPES, "Transpose"))
     found = {declared(model, node) for node in ends if node and node.kind in QUANTIZERS}
-    return spanning(found) if len(found) > 1 else next(iter(found), None)
+    return spanning(found) if found else None
 
 
 def input_quantization(model: Model, name: str) -> Quantization | None:

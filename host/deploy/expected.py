@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from drivewatch.codegen import interpreter
+from drivewatch.codegen import edges, interpreter
 from drivewatch.codegen.errors import InputError
 from drivewatch.codegen.graph import Graph
 from drivewatch.hil.networks import network_stimulus
@@ -263,12 +263,15 @@ def example_vectors(graph: Graph, folder: Path, records: int) -> dict[str, Vecto
         raise InputError(f"{folder} is not a folder with .npy files of the network's input")
     (tensor,), vectors = graph.inputs, {}
     for path in paths:
+        shape = tensor.shape
         try:
-            values = np.load(path, mmap_mode="r").reshape(-1, *tensor.shape)[:records]
+            values = np.load(path, mmap_mode="r")
+            shape = tuple(edges.describe_edge(graph, tensor)["shape"]) if values.dtype.kind == "f" else shape
+            values = values.reshape(-1, *shape)[:records]
         except (ValueError, EOFError, AttributeError) as error:
-            raise InputError(f"{path} is not an array of whole inputs of shape {tensor.shape}") from error
+            raise InputError(f"{path} is not an array of whole inputs of shape {shape}") from error
         if values.dtype.kind == "f" and np.isfinite(values).all():
-            values = (np.rint(values / tensor.scale) + tensor.zero_point).clip(-128, 127).astype(np.int8)
+            values = edges.quantize(graph, tensor, values)
         if values.dtype != np.int8 or not len(values):
             raise InputError(f"{path} must hold at least one input, of int8 or finite floats")
         vectors[path.name] = network_vector(graph, [np.array(values)])

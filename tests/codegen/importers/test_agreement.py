@@ -172,6 +172,30 @@ def test_an_outlier_does_not_hide_the_loss_of_all_other_examples(tmp_path):
         import_model(*save(tmp_path, "y = MatMul(x, w)", examples, w=[[2]]))
 
 
+@pytest.mark.parametrize("shape", [(400, 2), (100, 4, 2)], ids=["value", "signal"])
+def test_an_error_of_a_seventh_of_the_spread_is_refused(tmp_path, shape):
+    """The result is the small difference of two large values."""
+    files = save(
+        tmp_path, "h = MatMul(x, w) y = MatMul(h, v)", normal(*shape), w=[[14, 14], [0, 1]], v=[[-1, 1], [1, -1]]
+    )
+    with pytest.raises(CheckError, match=r"its error (as a whole )?is 1\d\.\d% of its spread"):
+        import_model(*files)
+
+
+def test_inputs_that_never_change_become_constants(tmp_path):
+    body = """(float[N, 3] x, int64 rate, float[1, 3] state) => (float[N, 3] y)
+        { r = Cast <to = 1> (rate) p = Mul(x, r) y = Add(p, state) }"""
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 13]> m {body}'), path := tmp_path / "m.onnx"
+    )
+    np.savez(data := tmp_path / "examples.npz", x := normal(200, 3), np.full(200, 5), 0 * x)
+    graph, _ = import_model(path, data)
+    assert np.abs(answers(graph, x) - 5 * x).mean() < 0.1 and "'rate' is 5" in graph.notes[0]
+    np.savez(data, x, np.arange(200), x)
+    with pytest.raises(InputError, match="single number"):
+        import_model(path, data)
+
+
 def test_few_examples_calibrate_a_sound_model(tmp_path):
     for seed in range(10):
         files = save(tmp_path, "y = MatMul(x, w)", normal(20, 4, seed=seed), w=normal(4, 1, seed=seed))

@@ -70,6 +70,9 @@ CLASSIFIERS = {
     "linear svc": (svm.LinearSVC(), NAMES),
     "neighbours": (scaled(neighbors.KNeighborsClassifier()), NAMES),
     "radial svm with probabilities": (scaled(svm.SVC(probability=True, random_state=0)), FAULTY),
+    "naive bayes": (naive_bayes.GaussianNB(), NAMES),
+    "naive bayes of two classes": (scaled(naive_bayes.GaussianNB(priors=[0.99, 0.01])), FAULTY),
+    "bernoulli naive bayes": (scaled(naive_bayes.BernoulliNB()), CLASSES),
     "tree": (tree.DecisionTreeClassifier(random_state=0), FAULTY),
     "forest": (forest(), NAMES),
     "forest of two classes": (scaled(forest()), FAULTY),
@@ -172,6 +175,27 @@ def test_an_svm_of_ten_classes_gives_its_default_scores_in_few_layers(load):
     assert len(graph.ops) < 12
 
 
+def test_an_svm_whose_probabilities_take_an_iteration_gives_its_label(load):
+    model = scaled(svm.SVC(probability=True, random_state=0)).fit(FEATURES[TRAIN], NAMES[TRAIN])
+    (ours,) = answers(graph := load(model))
+    assert same_labels(ours, model.predict(FEATURES[TEST])) >= 0.98 and "label alone" in graph.notes[0]
+
+
+def test_one_hot_categories_stay_apart_or_are_refused(load):
+    def fitted(*categories):
+        features = np.column_stack([FEATURES, np.resize(categories, 900)]).astype(np.float32)
+        columns = compose.make_column_transformer(
+            (preprocessing.OneHotEncoder(), [8]), remainder=preprocessing.StandardScaler()
+        )
+        return make_pipeline(columns, linear_model.Ridge()).fit(features, LIFE + np.resize([0, 90, 30], 900)), features
+
+    model, features = fitted(0, 900, 1500)
+    (ours,) = answers(load(model, features[:60]), features[:60])
+    assert np.abs(ours - model.predict(features[:60])).mean() < 3
+    with pytest.raises(InputError, match="number them from 0"):
+        load(*fitted(0, 1499, 1500))
+
+
 def test_trees_keep_the_thresholds_that_lie_beyond_the_examples(load):
     model = forest().fit(FEATURES[TRAIN], NAMES[TRAIN])
     labels, _ = answers(load(model, FEATURES[TRAIN][CLASSES[TRAIN] == 0]))
@@ -250,15 +274,14 @@ def test_each_comparison_is_read_as_onnxruntime_reads_it(mode):
     [
         (neighbors.KNeighborsClassifier(weights="distance"), "default weights and metric"),
         (neighbors.KNeighborsClassifier(p=1), "default weights and metric"),
-        (naive_bayes.GaussianNB(), "naive Bayes"),
         (forest(ensemble.AdaBoostRegressor), "weighted median"),
         (preprocessing.Normalizer("max"), "use the norm l1 or l2"),
         (KMeans(2), "centres of clusters"),
         (svm.OneClassSVM(kernel="poly"), "kernel='rbf'"),
         (scaled(PCA(3), svm.OneClassSVM()), "only scalers before it"),
-        (svm.SVC(probability=True), "probability=False"),
+        (ensemble.BaggingClassifier(svm.SVC(probability=True), 2, random_state=0), "probability=False"),
         (make_pipeline(impute.SimpleImputer(missing_values=-1.0), forest()), "special number"),
-        (make_pipeline(preprocessing.OneHotEncoder(), forest()), "encodes categories"),
+        (make_pipeline(preprocessing.OrdinalEncoder(), forest()), "encodes categories"),
     ],
 )
 def test_a_refusal_gives_its_reason(model, reason, load):
@@ -310,4 +333,5 @@ def test_trees_and_neighbours_build_and_verify(load, tmp_path, qemu):
         ensemble.VotingClassifier(members, voting="soft", flatten_transform=False).fit(FEATURES[:60], CLASSES[:60] + 1)
     )
     build_model(tmp_path / "model.onnx", tmp_path / "out", calibrate=tmp_path / "examples.npz", count=False)
-    assert not verify_build(tmp_path / "out", on="qemu")["failures"]
+    np.save(tmp_path / "three.npy", FEATURES[:3])
+    assert not verify_build(tmp_path / "out", on="qemu", data=tmp_path)["failures"]
