@@ -202,7 +202,7 @@ DW_OUTLINE void dw_wear_account(dw_weighing *work, uint32_t subset)
         if (cost < work->healthy[own]) {
             const int32_t diagonal = matrix[own][own] + matrix[other][other] + 2 * matrix[own][other];
             work->healthy[own] = cost;
-            work->legs[own] = dw_wear_gain(diagonal, rights[own] + rights[other]);
+            work->legs[own] = dw_wear_gain(diagonal, rights[own] + rights[other]) >> 1;
         }
         const int64_t worn = cost - dw_wear_gain(matrix[own][own], rights[own]);
         work->worn[own] = worn < work->worn[own] ? worn : work->worn[own];

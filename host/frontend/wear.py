@@ -182,9 +182,10 @@ def _evidence(matrix: Longs, sums: Longs) -> Longs:
     healthy, worn = (np.where(SUBSETS, 1 << 62, costs[:, None] - each) for each in (0, _gains(diagonal, rights)))
     gain = healthy.min(axis=0) - worn.min(axis=0)
 
-    # Without braking, a leg's two switches together look like its winding. Neither is healthy unless that is ruled out.
+    # Without braking, a leg's two switches together look like its winding. Neither is healthy unless that is ruled out,
+    # and by twice the margin: with so wide a deviation, a worn leg would now and then meet the usual one.
     legs = _gains(diagonal + diagonal[:, own - 3] + 2 * matrices[:, own, own - 3], rights + rights[:, own - 3])
-    doubt = np.minimum(np.maximum(gain, legs[healthy.argmin(axis=0), own]), 0)
+    doubt = np.minimum(np.maximum(gain, legs[healthy.argmin(axis=0), own] >> 1), 0)
     return (np.where(gain > CAUTION, gain - CAUTION, doubt) + ONE // 2 >> 16).clip(-127, 127)
 
 

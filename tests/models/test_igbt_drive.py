@@ -96,6 +96,13 @@ def test_a_mission_that_cannot_tell_wear_from_drift_calls_no_worn_switch_healthy
         assert all(name in (None, case.labels[head]) for head, name in monitor.verdict(result.classes).items())
 
 
+def test_a_worn_leg_that_chance_makes_look_sound_gets_no_verdict(monitor):
+    """Without braking, this unit's estimates miss its wear by over two deviations, and all come out near zero."""
+    drive = Drive(braking=0, whole_leg=True, worn=[1], wear_ohm=(0.9e-3, 0.9e-3))
+    result = judge(monitor, drive.case(16, 8000, 31_005))
+    assert np.abs(result.outcome["estimates"]).max() < 200 and result.reason is Reason.UNCERTAIN
+
+
 @pytest.mark.parametrize(
     ("gains", "reason"),
     [
