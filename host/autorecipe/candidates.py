@@ -17,8 +17,12 @@ VARY = noted({"gain": 0.3, "speed": 0.04, "noise": 0.3, "mismatch": 0.02}, "as o
 HARMONICS = 13
 LOG2: dict[str, Any] = {"kind": "log2"}
 COMPAND: dict[str, Any] = {"kind": "compand"}
-# The range leaves room for sound records beyond those seen. Unfamiliar ones are refused by the decision rule.
-TO_INT8 = {"kind": "to_int8", "percentile": 100, "from_zero": False, "headroom": 1.15, "room_below": 0.15}
+TO_INT8 = {"kind": "to_int8", "percentile": 100, "from_zero": False}
+# Each range leaves room for sound records beyond those seen.
+FOR_SPECTRA = {"headroom": 1.15, "room_below": 0.15, "max_outside": 1}
+"""A few bands may dip below the range. The decision rule refuses an unfamiliar spectrum."""
+FOR_READINGS = {"headroom": 1.25, "room_below": 0.25, "max_outside": 0}
+"""One reading beyond its range refuses the record. Cut off at the range's end, it could look familiar."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,13 @@ class Plan:
         """Only plain windows can overlap and be varied."""
         return bool(self.acquisition["kind"] == "window")
 
+    @property
+    def to_int8(self) -> dict[str, Any]:
+        return TO_INT8 | (FOR_SPECTRA if any(each["kind"] == "spectrum" for each in self.stages) else FOR_READINGS)
+
     def tables(self) -> dict[str, Any]:
         """The acquisition and the stages."""
-        first, *rest = *self.stages, TO_INT8 | {"max_outside": 1}
+        first, *rest = *self.stages, self.to_int8
         return {"acquisition": table(self.acquisition), "stages": [table(first, f"{self.about}."), *map(table, rest)]}
 
 
@@ -105,14 +113,16 @@ def _phasor_plans(
 ) -> Iterator[Plan]:
     """From the fewest values to the most. The load is in the later ones, and misleads at a load never seen."""
     names, voltages = ", ".join(sequence["phases"]), list(character.voltages)
+    # A sensor's gain error or noise passes for unbalance, but it also shows in the zero sequence.
+    zero = ["zero"] if len(sequence["phases"]) == 3 else []
+    zeros = [*zero, "voltage_zero"] if len(voltages) == 3 else zero
     if voltages:
-        both = sequence | {"voltages": voltages, "gives": ["voltage_negative", "negative_to_voltage"]}
+        both = sequence | {"voltages": voltages, "gives": ["voltage_negative", "negative_to_voltage", *zeros]}
         about = "The negative sequences of voltage and current, which tell a machine's unbalance from its supply's"
         yield Plan(f"unbalance of {names} and the voltages", about, window, [both])
     about = "The negative sequence over the positive one, which shows how large an unbalance is and where"
-    yield Plan(f"unbalance of {names}", about, window, [sequence | {"gives": ["negative"]}])
+    yield Plan(f"unbalance of {names}", about, window, [sequence | {"gives": ["negative", *zero]}])
     if voltages:
-        zeros = ["zero", "voltage_zero"] if len(voltages) == 3 else []
         sequence = both | {"gives": ["negative", "voltage_negative", *zeros, "positive", "power_factor", "frequency"]}
     yield Plan(f"sequence of {names}", "The fundamental's symmetrical components", window, [sequence, COMPAND])
     if channels > sum(map(len, character.phases)):
@@ -128,6 +138,7 @@ def learner(own: Plan, others: Sequence[Plan], overlap: int, *, varied: bool, un
         tables["training"] = table({"balance_above": noted(1, "the classes differ in size, but count alike")})
     networks = [{"source": "logistic"}, {"source": "drivewatch.host.training.solved:Kernel"}]
     choice = {"name": noted(own.name, "the front end above"), "networks": networks}
+    choice["sensor_errors"] = noted(True, "the winner also learns errors of gain, offset and noise")
     choice |= {"try_unvaried": noted(True, "classes may differ in nothing but gain or speed")} if varied else {}
     about = "train tries each front end and network in cross-validation, and keeps the simplest of the best."
     tables["choice"] = table(choice, about)
@@ -140,7 +151,7 @@ def _alternative(plan: Plan, own: Plan, overlap: int) -> Table:
     keys: dict[str, Any] = {"name": plan.name}
     if plan.acquisition != own.acquisition:
         keys |= {"acquisition": _bare(plan.acquisition), "overlap": overlap if plan.windowed else 1}
-    return table(keys | {"stages": [*map(_bare, plan.stages), TO_INT8 | {"max_outside": 1}]}, f"{plan.about}.")
+    return table(keys | {"stages": [*map(_bare, plan.stages), plan.to_int8]}, f"{plan.about}.")
 
 
 def _bare(keys: dict[str, Any]) -> dict[str, Any]:

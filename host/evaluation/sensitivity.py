@@ -76,7 +76,7 @@ def sensitivity(monitor: Monitor, excerpts: Excerpts) -> dict[str, Any] | None:
     recipe, acquisition, sample = monitor.recipe, monitor.frontend.acquisition, list(excerpts)
     if not (sample := [each for each in sample if next(each.stream.records(acquisition), None)]):
         return None
-    deviations = _deviations(sample)
+    deviations = deviations_of(sample)
 
     def trial(kind: str, level: float) -> dict[str, Any]:
         random = np.random.default_rng([recipe.seed, *kind.encode()])
@@ -139,7 +139,7 @@ def _shares(monitor: Monitor, recordings: Iterator[Recording]) -> dict[str, Any]
     return shares | {"reason": commonest(refusals).name.lower() if len(refusals) else None}
 
 
-def _deviations(sample: list[Recording]) -> NDArray[np.float64]:
+def deviations_of(sample: list[Recording]) -> NDArray[np.float64]:
     """Returns each channel's standard deviation in counts, over all the recordings together."""
     streams = [each.stream.counts for each in sample]
     moments = sum(np.stack([counts.sum(0, float), np.square(counts, dtype=float).sum(0)]) for counts in streams)

@@ -35,6 +35,9 @@ class Choice(Settings):
     """The front ends to try after the recipe's own, in order of preference."""
     try_unvaried: bool = False
     """After those, try each front end again without `data.vary`."""
+    sensor_errors: bool = False
+    """The winner also learns from records with errors of gain, offset and noise, where the folds show that this
+    helps. Those records do not count as familiar."""
     shortlist: Annotated[int, Field(ge=1)] = 3
     """The networks are tried on the recipe's own front end, and on this many where quick classifiers do best."""
     networks: Annotated[list[Plugin], Field(max_length=16)] = Field(default_factory=list)

@@ -14,6 +14,7 @@ from drivewatch.host.frontend.reasons import commonest
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.recipe.training import Baseline
 from drivewatch.host.training.features import Features, design_frontend, extract, require_accepted
+from drivewatch.host.training.sensor_errors import copies_with_error
 from drivewatch.host.training.staged import KEPT_BYTES, Records, Staged, fixed_part, through_fixed, unvaried
 
 FOLD_RECORDS, CLASS_RECORDS = 400, 20
@@ -32,11 +33,21 @@ class FoldFeatures:
         largest = max(math.prod(each.network_input.shape) for each in front_ends.values())
         kept = lru_cache(max(KEPT_BYTES // (16 * FOLD_RECORDS * largest), 1))
         self._frontend = cache(self._designed)
+        self._copies = cache(self._staged_copies)
         self.training, self.held_out = kept(self._training), kept(self._held_out)
 
     def count(self, name: str, folds: Folds) -> int:
         """The number of records that `held_out` gives for all the folds together."""
         return sum(len(self._records(unvaried(self._recipes[name]), [fold])) for fold in folds)
+
+    def with_error(self, name: str, folds: Folds, fold: Fold, kind: str) -> Features:
+        """Copies of the fold's records with a kind of sensor error, through the front end of `folds`."""
+        return extract(self._recipes[name], self._frontend(name, folds), self._copies(name, fold, kind))
+
+    def _staged_copies(self, name: str, fold: Fold, kind: str) -> Staged:
+        recipe = self._recipes[name]
+        copies = copies_with_error(recipe, fold.recordings, kind, len(self._records(recipe, [fold])))
+        return through_fixed(recipe, fixed_part(recipe), copies)
 
     def _designed(self, name: str, folds: Folds) -> Frontend:
         return design_frontend(self._recipes[name], self._records(self._recipes[name], folds))

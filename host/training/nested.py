@@ -23,8 +23,9 @@ from drivewatch.host.training.classifier import learn, parameters_of
 from drivewatch.host.training.features import extract, require_enough
 from drivewatch.host.training.fit import create_network
 from drivewatch.host.training.learned import Learned, Material, Trained, prepare
+from drivewatch.host.training.sensor_errors import copies_with_error, with_copies
 from drivewatch.host.training.staged import unvaried
-from drivewatch.host.training.trials import Candidate, Ranking, Trials, networks_of
+from drivewatch.host.training.trials import Candidate, Trials, networks_of
 
 HEADING = "# The candidate that drivewatch train chose. metrics.json lists the others.\n"
 
@@ -32,7 +33,7 @@ HEADING = "# The candidate that drivewatch train chose. metrics.json lists the o
 @dataclass(frozen=True)
 class _Winner:
     candidate: Candidate
-    ranking: Ranking
+    report: dict[str, Any]
     material: Material
     learned: Learned
     parameters: int
@@ -48,6 +49,7 @@ def choose_and_train(recipe: Recipe, nesting: Nesting, checkpoints: Checkpoints)
         scores.append(_scores(winner, each.test))
         folds.append({"name": each.test.name or f"fold {number}", **vars(winner.candidate)})
         folds[-1] |= {key: scores[-1]["int8"][key] for key in ("records", "accuracy")}
+        folds[-1] |= {key: value for key, value in winner.report.items() if key == "sensor_errors"}
         said = f"{folds[-1]['accuracy']:.2%} by {winner.candidate.network} on {winner.candidate.front_end}"
         print(f"Test {number}/{len(nesting.scored)}: {said}", file=sys.stderr)
     detection = detection_in([each.pop("tested") for each in scores])
@@ -64,7 +66,7 @@ def choose_and_train(recipe: Recipe, nesting: Nesting, checkpoints: Checkpoints)
         "records": {"train": len(material.dataset), "validation": 0, "test": total["int8"]["records"]},
         "training_records_refused": len(material.dataset) - len(material.training.accepted),
         "parameters": shipped.parameters,
-        "choice": vars(shipped.candidate) | shipped.ranking.report | {"plain": plain},
+        "choice": vars(shipped.candidate) | shipped.report | {"plain": plain},
     }
     excerpts = Excerpts(learned.monitor.recipe)
     for recording in nesting.shipped.training:
@@ -97,8 +99,12 @@ def _winner(trials: Trials, data: Round, checkpoints: Checkpoints) -> _Winner:
         except InputError as error:
             problems[candidate.front_end] = error
             continue
-        network = create_network(recipe)
-        return _Winner(candidate, ranking, material, learn(recipe, network, material, own), parameters_of(network))
+        network, errors = create_network(recipe), trials.errors_to_learn(candidate, data.folds)
+        copies = (copies_with_error(recipe, data.training, kind, len(training)) for kind in errors)
+        features = (extract(recipe, material.frontend, each) for each in copies)
+        taught = replace(material, training=with_copies(material.training, features))
+        report = ranking.report | ({"sensor_errors": list(errors)} if trials.choice.sensor_errors else {})
+        return _Winner(candidate, report, material, learn(recipe, network, taught, own), parameters_of(network))
     raise next(iter(problems.values()))
 
 
@@ -137,5 +143,7 @@ def chosen_recipe(recipe: Recipe, content: bytes, chosen: Mapping[str, Any]) -> 
             key: value for key, value in written.get("data", {}).items() if key != "vary" or winner.data.vary
         }
         tables["data"]["overlap"] = winner.data.overlap
-    kept = {key: choice[key] for key in ("folds", "within") if key in choice} | {"name": chosen["front_end"]}
+    kept = {key: choice[key] for key in ("folds", "within", "sensor_errors") if key in choice} | {
+        "name": chosen["front_end"]
+    }
     return (HEADING + tomlkit.dumps(written | tables | {"choice": kept})).encode()

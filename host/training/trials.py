@@ -14,6 +14,7 @@ from torch import nn
 
 from drivewatch.codegen.errors import CheckError, InputError
 from drivewatch.host.data.folds import Fold
+from drivewatch.host.evaluation.sensitivity import KINDS
 from drivewatch.host.frontend.reasons import Reason
 from drivewatch.host.frontend.signal import Flags, Integers
 from drivewatch.host.recipe import Recipe
@@ -26,6 +27,7 @@ from drivewatch.host.training.features import Features
 from drivewatch.host.training.fit import create_network, fit, predict, winners
 from drivewatch.host.training.fold_features import FoldFeatures, Folds
 from drivewatch.host.training.objective import accuracy_of, is_lopsided
+from drivewatch.host.training.sensor_errors import with_copies
 from drivewatch.host.training.staged import Records
 
 LDA, NEIGHBOURS = "lda", "nearest neighbours"
@@ -34,6 +36,10 @@ HOPELESS = 0.25
 """Once a candidate is good enough, no network is tried on a front end whose quick classifiers are this far behind."""
 STURDY = 0.03
 """A larger network displaces an equal one only if it is this much more accurate on varied records."""
+MENDED = 0.75
+"""Learning sensor errors may cost accuracy only if it mends this share of the wrong verdicts that they cause."""
+Errors = tuple[str, ...]
+"""Kinds of sensor error."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,35 @@ class Trials:
             for fold, rest in _left_out(folds)
         ]
 
+    def errors_to_learn(self, candidate: Candidate, folds: Sequence[Fold]) -> Errors:
+        """All kinds, noise alone or none. Learning an error does harm where it looks just like another class."""
+        for errors in (KINDS, ("noise",)) if self.choice.sensor_errors else ():
+            accuracy = self._trial(candidate, folds).accuracy
+            trial = self._trial(candidate, folds, accuracy - self.choice.within, learned=errors)
+            if not trial.given_up:
+                before, after = (self._wrong(candidate, folds, errors, learned) for learned in ((), errors))
+                caused = before - self._wrong(candidate, folds, ("none",), ())
+                cost = accuracy - trial.accuracy
+                if after < before and (cost <= 0 or (cost <= self.choice.within and before - after > MENDED * caused)):
+                    return errors
+        return ()
+
+    def _wrong(self, candidate: Candidate, folds: Sequence[Fold], errors: Errors, learned: Errors) -> float:
+        """The share of the folds' copies with these errors that get a wrong verdict."""
+
+        def share() -> float:
+            wrong = []
+            for (fold, rest), kind in product(_left_out(folds), errors):
+                copies = self._features.with_error(candidate.front_end, rest, fold, kind)
+                said = self._said(candidate, rest, learned, copies.images)
+                wrong.append((said != copies.classes) & (copies.reasons == Reason.NONE)[:, None])
+            return float(np.concatenate(wrong).mean())
+
+        return self._checkpoints.once(digest(candidate, self._numbered(folds), errors, learned), share)
+
+    def _numbered(self, folds: Sequence[Fold]) -> list[int]:
+        return [self._numbers.setdefault(fold, len(self._numbers)) for fold in folds]
+
     def _screened(self, folds: Sequence[Fold]) -> tuple[dict[str, float], float]:
         """Each front end's accuracy with the better quick classifier, and the best that a network has had so far.
 
@@ -131,7 +166,9 @@ class Trials:
                     break
         return found
 
-    def _trial(self, candidate: Candidate, folds: Sequence[Fold], least: float = 0, varied: bool = False) -> Trial:
+    def _trial(
+        self, candidate: Candidate, folds: Sequence[Fold], least: float = 0, varied: bool = False, learned: Errors = ()
+    ) -> Trial:
         """The accuracy on the folds' records, each judged by a model of the other folds.
 
         It is 0 for a candidate that fails. One that can no longer reach `least` is given up.
@@ -139,12 +176,11 @@ class Trials:
         Where the classes are weighted, it is the lower of the plain and the balanced accuracy, so that a candidate wins
         neither by neglecting a rare fault nor by false alarms.
         """
-        numbers = [self._numbers.setdefault(fold, len(self._numbers)) for fold in folds]
 
         def pooled() -> tuple[float, bool]:
             judged, spare = [], (1 - least + 1e-6) * self._features.count(candidate.front_end, tuple(folds))
             for each in _left_out(folds):
-                judged.append(self._judged(candidate, *each, varied))
+                judged.append(self._judged(candidate, *each, varied, learned))
                 if (spare := spare - (~judged[-1][0]).mean(axis=1).sum()) < 0:
                     break
             rights, truths = zip(*judged, strict=True)
@@ -153,23 +189,31 @@ class Trials:
             return min(float(right.mean()), accuracy_of(right, truth, lopsided)), len(judged) < len(folds)
 
         try:
-            return Trial(*self._checkpoints.once(digest(candidate, numbers, least, varied), pooled))
+            return Trial(
+                *self._checkpoints.once(digest(candidate, self._numbered(folds), least, varied, learned), pooled)
+            )
         except (InputError, CheckError) as error:
             self.problems.setdefault(candidate.front_end, error)
             return Trial(0)
 
-    def _judged(self, candidate: Candidate, fold: Fold, rest: Folds, varied: bool) -> tuple[Flags, Integers]:
+    def _judged(
+        self, candidate: Candidate, fold: Fold, rest: Folds, varied: bool, learned: Errors
+    ) -> tuple[Flags, Integers]:
         """Which of the fold's [records, heads] are right, and their classes."""
         held_out = self._features.held_out(candidate.front_end, rest, fold, varied)
-        if candidate.network == NEIGHBOURS:
-            said = _by_neighbours(self._features.training(candidate.front_end, rest), held_out.images)
-        else:
-            recipe = self.recipe(candidate)
-            said = winners(recipe, predict(recipe, self._network(candidate, rest), held_out.images))
+        said = self._said(candidate, rest, learned, held_out.images)
         return (said == held_out.classes) & (held_out.reasons == Reason.NONE)[:, None], held_out.classes
 
-    def _trained(self, candidate: Candidate, folds: Folds) -> nn.Module:
+    def _said(self, candidate: Candidate, folds: Folds, learned: Errors, images: Integers) -> Integers:
+        if candidate.network == NEIGHBOURS:
+            return _by_neighbours(self._features.training(candidate.front_end, folds), images)
+        recipe = self.recipe(candidate)
+        return winners(recipe, predict(recipe, self._network(candidate, folds, learned), images))
+
+    def _trained(self, candidate: Candidate, folds: Folds, learned: Errors) -> nn.Module:
         recipe, training = self.recipe(candidate), self._features.training(candidate.front_end, folds)
+        copies = (self._features.with_error(candidate.front_end, folds, *each) for each in product(folds, learned))
+        training = with_copies(training, copies)
         with redirect_stderr(io.StringIO()):
             return fit(recipe, create_network(recipe), training, training).network
 
