@@ -27,11 +27,11 @@ class Pooled(Argmax):
     """The logits come once for each line. Only the first line gives a verdict, and the others are its rivals."""
 
     def apply(self, logits: NDArray[np.int8]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        lines = logits.reshape(len(logits), self.lines, self.classes.sum()).astype(np.int16)
+        lines = logits.reshape(len(logits), self.lines, self.classes.sum())
         winners, uncertain = super().apply(lines[:, 0])
         if self.lines > 1:
             groups = self.groups if len(self.groups) else np.arange(lines.shape[2])
-            rivals = lines.max(axis=1).max(axis=1, where=groups != groups[winners], initial=-512)
+            rivals = lines.max(axis=1).astype(np.int16).max(axis=1, where=groups != groups[winners], initial=-512)
             needed = np.where(winners[:, 0] == 0, self.min_lead, 1)
             uncertain |= lines[:, 0].max(axis=1) - rivals < needed
         return winners, uncertain

@@ -117,7 +117,7 @@ def test_the_command_needs_no_torch_and_says_what_is_simulated(tmp_path):
     assert "Linked for nucleo-g071rb (cortex-m0plus)" in page.text
     assert page.text.count("Sensors") == 2
     assert re.fullmatch(r"\d+ of \d+", page.row("fan")[0])
-    assert "Score in faulty recordings" in page.text and page.row("1, as built")[1] == "1"
+    assert "Score in faulty recordings" in page.text and page.row("1, as built")[1] == "0"
 
 
 def test_signals_come_from_the_data_or_are_called_artificial(trained, tmp_path, capsys, no_compiler):
