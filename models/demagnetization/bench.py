@@ -29,6 +29,8 @@ class Bench(Simulator):
     """The share of motors whose accelerometer is not the paper's. It has another bandwidth and either polarity."""
     bandwidth_hz: tuple[PositiveFloat, PositiveFloat] = (800, 10_000)
     """The range of those accelerometers' corners."""
+    added_noise: Annotated[float, Field(ge=0, le=1)] = 0
+    """Three in ten signals get white noise of up to this share of their standard deviation."""
 
     def __len__(self) -> int:
         return self.motors * len(self._settings())
@@ -50,6 +52,8 @@ class Bench(Simulator):
             # Some of a sensor's noise arises after its filter.
             hiss = unit.sensor_noise[0] * max(sensor.uniform(-1, 1.5), 0) * sensor.standard_normal(self.samples)
             samples[:, 0] = sensor.choice([-1, 1]) * band_limited(samples[:, 0], corner_hz / rate_hz, sensor) + hiss
+        shares = self.added_noise * sensor.random(2) * (sensor.random(2) < 0.3)
+        samples = sensor.normal(samples, shares * samples.std(axis=0))
         conditions = {"rpm": str(rpm), "load_percent": str(load), "extent": extent}
         return Case(samples.astype(np.float32), {"fault": state}, conditions=conditions)
 
