@@ -71,6 +71,7 @@ def rule_verdicts(records: Sequence[Measured], rate_hz: int) -> dict[str, Verdic
 def rows(method: str, judged: Verdicts) -> Rows:
     groups = {name: [(each.fault, read) for each, read in judged if each.hour is None] for name in CLASSES}
     groups = {name: [pair for pair in pairs if pair[0] == name] for name, pairs in groups.items()}
+    groups["Faults at no order"] = [(each.fault, read) for each, read in judged if not each.shows]
     for name, fault in ("IMS, to hour 85", "healthy"), ("IMS, from hour 95", "outer_race"):
         groups[name] = [(fault, read) for each, read in judged if each.hour is not None and each.fault == fault]
     return [

@@ -26,7 +26,7 @@ def envelopes_db(wave: Wave, turns: Reals, bands: Sequence[tuple[float, float]],
         band = spectrum[int(low * size) : int(high * size)]
         total = np.cumsum(abs(fft.ifft(band, fft.next_fast_len(2 * len(band)))), dtype=float)
         envelopes.append(np.diff(np.interp(edges * len(total), np.arange(-1, len(total)), np.append(0, total))))
-    levels = 20 * np.log10(envelopes)
+    levels = 20 * np.log10(np.maximum(envelopes, 1e-12))
     return np.asarray(levels - levels.mean(axis=1, keepdims=True))
 
 

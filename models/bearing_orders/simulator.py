@@ -45,6 +45,9 @@ class Bearings(Simulator):
     """The largest change of speed during a case, as a share. Half of the cases have none."""
     speed_error: Annotated[float, Field(ge=0, le=0.1)] = 0.025
     """The largest error of the speed that the monitor is told. Most cases have less than a fifth of it."""
+    wrong_speeds: Share = 0
+    """The share of the machines whose speed is told 6 to 30 % wrong. They are labelled `healthy`, as nothing strikes at
+    the orders that they are told, even if a fault has moved onto another's. Their impacts then withhold the verdict."""
     strength: tuple[PositiveFloat, PositiveFloat] = (0.5, 15)
     """The range of the impacts' RMS over the background's, in the band where they stand out most."""
     level_g: tuple[PositiveFloat, PositiveFloat] = (0.05, 1)
@@ -73,6 +76,8 @@ class Bearings(Simulator):
         start, end = np.clip(middle * (1 + change * np.array([-0.5, 0.5])), low, high)
         told = np.linspace(start, end, int(TURNS * 120 / (start + end) * rate_hz) + 100)
         error = self.speed_error * (random.normal(0, 0.1) if random.random() < 0.75 else random.uniform(-1, 1))
+        if misled := self.wrong_speeds > 0 and random.random() < self.wrong_speeds:
+            error = random.choice([-1, 1]) * log_uniform(random, 0.06, 0.3)
         machine = Machine(np.cumsum(told) * (1 + error) / (60 * rate_hz), rate_hz, random)
         bearing, fault = Bearing.drawn(random), str(random.choice(CLASSES, p=SHARES))
         top_hz = random.choice([5500, 5500, 9000, rate_hz, rate_hz])
@@ -86,7 +91,7 @@ class Bearings(Simulator):
         wave = machine.band_limited(wave, top_hz)
         if fault != "healthy":
             wave = self._with_fault(wave, machine, bearing, fault, top_hz)
-        return self._case(wave, told, bearing, fault, "simulated", random)
+        return self._case(wave, told, bearing, "healthy" if misled else fault, "simulated", random)
 
     def _with_fault(self, wave: Wave, machine: Machine, bearing: Bearing, fault: str, top_hz: float) -> Wave:
         """The impacts are drawn again, and stronger, until they show. A fault that does not would teach guessing."""

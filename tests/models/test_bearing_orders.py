@@ -55,6 +55,18 @@ def test_strong_impacts_that_fit_no_order_get_no_verdict(order):
     assert verdict(textbook(order, 0, 1500, 20_000)[0], 20_000, rpm=1500) == "other_impacts"
 
 
+def test_a_wrong_speed_does_not_turn_an_inner_race_into_a_ball():
+    """The speed is told 7 % low, which moves the impacts onto the ball's order, and their sidebands off the shaft's."""
+    samples, _ = textbook(*SOURCES["inner_race"], 1500, 20_000)
+    assert verdict(np.pad(samples, (0, 2500), "wrap"), 20_000, rpm=1500 * 4.755 / 5.11) == "other_impacts"
+
+
+def test_noise_that_surges_at_random_is_not_called_healthy():
+    random = np.random.default_rng(0)
+    noise, level = random.normal(size=27_000), np.repeat(random.uniform(0.75, 1.25, 90), 300)
+    assert [verdict(each, 20_000, rpm=1500) for each in (noise, noise * level)] == ["healthy", "other_impacts"]
+
+
 def test_the_command_takes_facts_and_says_what_it_lacks(tmp_path, capsys):
     np.save(path := tmp_path / "run.npy", textbook(*SOURCES["outer_race"], 1500, 12_000)[0])
     facts = [text for name, value in BEARING.items() for text in ("--machine", f"{name}={value}")]
