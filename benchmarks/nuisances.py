@@ -25,10 +25,10 @@ def try_monitor(name, data):
         found = tally(monitor, trial.cases)
         shares = [f"{100 * count / found.records:.1f} %" for count in (found.right, found.refused.total(), found.wrong)]
         missed = found.wrong > MAX_WRONG * found.records
-        note = "" if not missed else " (a stated limit)" if trial.stated_limit else " (MISSED)"
+        note = " (MISSED)" if missed else ""
         reason = "".join(f"`{reason}`" for reason, _ in found.refused.most_common(1))
         print(f"| `{name}` | {trial.name}{note} | {found.records} | {' | '.join(shares)} | {reason} |", flush=True)
-        met &= trial.stated_limit or not missed
+        met &= not missed
     return met
 
 

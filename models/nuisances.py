@@ -36,8 +36,6 @@ Samples = NDArray[np.floating[Any]]
 class Trial:
     name: str
     cases: Iterable[Case]
-    stated_limit: bool = False
-    """The model card states that the monitor cannot cope with this, so the trial is shown but not held to MAX_WRONG."""
 
 
 @dataclass

@@ -131,6 +131,11 @@ DW_INLINE dw_pair dw_join(dw_pair a, uint32_t a_index, dw_pair b, uint32_t b_ind
     return pair;
 }
 
+DW_INLINE dw_pair dw_pair_of(int32_t first, int32_t second)
+{
+    return dw_join(first, 0, second, 0);
+}
+
 /* A pair in memory need not be aligned as a word, though its access then takes one more cycle. */
 typedef volatile dw_pair __attribute__((may_alias, aligned(2))) dw_stored_pair;
 

@@ -61,8 +61,6 @@ class Signal:
     """Each record comes with the imbalance of its heat sink's sensors."""
     signed_lines: bool = False
     """Lines of features may hold negative values."""
-    judged: bool = False
-    """The values are `Evidence`, and `channels` names the part that each is about."""
     quantities: tuple[Quantity, ...] = ()
     """Each value of a line of features, where the stage names them."""
     bands: tuple[float, ...] = ()

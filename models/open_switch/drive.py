@@ -1,21 +1,23 @@
-"""A quick model of a drive on a dynamometer, in per unit, with voltages averaged over each PWM period."""
+"""A quick model of a drive, in per unit, with voltages averaged over each PWM period."""
 
 import cmath
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from drivewatch.models.open_switch.bridge import AXES, output
+from drivewatch.models.open_switch.bridge import AXES, output, space_vector
 
 Kind = Literal["induction, V/f", "induction, vector", "magnet, vector"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Reals = NDArray[np.float64]
 BUS = 2.0
 """The bus voltage, over the peak of the rated phase voltage."""
+FLUX = 0.9
+Orientation = Literal["slip", "observer", "sensorless"]
 
 
 def log_uniform(random: np.random.Generator, low: float, high: float) -> float:
@@ -40,6 +42,24 @@ class Drive:
     bandwidth: float
     """Of the current controller, in radians a sample."""
     dead_time: float
+    windup: float = 0.3
+    """The largest voltage that the current controller's integral reaches."""
+    integral_share: float = 1 / 8
+    """The corner of the current controller's integral, as a share of its bandwidth."""
+    unwinding: float = 0
+    """How strongly a saturated modulator pulls that integral back."""
+    inertia: float = math.inf
+    """Without one, a dynamometer holds the speed and the torque is commanded. With one, a speed controller acts."""
+    speed_bandwidth: float = 0
+    most_torque: float = 1.5
+    orientation: Orientation = "slip"
+    """How vector control finds the flux: from the encoder and the commanded slip, or with an observer."""
+    voltage_trust: float = 0
+    """How far an observer that has an encoder follows the commanded voltage."""
+    damping: float = 0
+    """V/f lowers its frequency by this many times a sudden rise of the slip."""
+    ripple: float = 0
+    """Only one side of the PWM ripple can flow beside an open switch, which holds the leg this far from zero."""
 
     @classmethod
     def drawn(cls, random: np.random.Generator, kind: Kind, hz: float) -> Self:
@@ -50,40 +70,95 @@ class Drive:
         magnetizing, bandwidth, dead_time = random.uniform([1.4, 0.08, 0], [3, 0.35, 0.004]).tolist()
         return cls(kind, rated_hz, resistance, inductance, magnetizing, rotor_resistance, bandwidth, dead_time)
 
+    def with_free_shaft(self, random: np.random.Generator, hz: float, stopping_periods: float) -> Self:
+        """The same machine with another controller. Rated torque would stop it from `hz` in `stopping_periods`."""
+        speed = hz / self.rated_hz
+        return replace(
+            self,
+            windup=log_uniform(random, 0.3, 4),
+            integral_share=log_uniform(random, 0.07, 0.35),
+            unwinding=int(random.choice([0, 1, 2, 2])),
+            inertia=2 * math.pi * stopping_periods / speed**2,
+            speed_bandwidth=min(speed * log_uniform(random, 0.01, 0.8), self.bandwidth),
+            most_torque=random.uniform(1.2, 2),
+            orientation=get_args(Orientation)[random.choice(3, p=[0.35, 0.55, 0.1])],
+            voltage_trust=max(random.uniform(-0.25, 0.25), 0),
+            damping=max(random.uniform(-3, 5), 0),
+        )
+
     def run(self, rate_hz: int, hz: Reals, torque: Reals, faults: Mapping[int, Collection[str]]) -> Reals:
         """The currents, [samples, phases], from a steady state on.
 
-        `hz` is the stator's frequency at each sample, and `torque` the current that is asked for across the flux.
-        `faults` gives the switches that are open from a sample on.
+        `hz` is the stator's frequency at each sample, and `torque` the current across the flux. With a free shaft they
+        are the speed's reference and the load. `faults` gives the switches that are open from a sample on.
         """
         step, induction = 2 * math.pi * self.rated_hz / rate_hz, self.kind != "magnet, vector"
-        rotor, exciting = (self.rotor_resistance, 0.9 / self.magnetizing) if induction else (0.0, 0.0)
-        speeds, wanted = hz / self.rated_hz, exciting + 1j * torque
-        frames = np.exp(1j * step * np.cumsum(speeds))
-        steady = (self.resistance + 1j * speeds * self.inductance) * wanted + 0.9j * speeds
-        rotor_rates = 1j * (speeds - rotor * torque / 0.9) - rotor / self.magnetizing
-        gain = 0.0 if self.kind == "induction, V/f" else self.bandwidth * self.inductance / step
+        rotor, exciting = (self.rotor_resistance, FLUX / self.magnetizing) if induction else (0.0, 0.0)
+        scalar, free, decay = self.kind == "induction, V/f", self.inertia < math.inf, rotor / self.magnetizing
+        gain = 0.0 if scalar else self.bandwidth * self.inductance / step
         admittance = 1 / (self.inductance / step + self.resistance + rotor)
-        current, flux, integral = complex(wanted[0]), 0.9 + 0j, 0j
+        response = complex(admittance * BUS).__mul__
+        effort = slow_torque = float(torque[0])
+        speed = seen = float(hz[0]) / self.rated_hz - rotor * effort / FLUX
+        current, flux, estimate, frame, integral = complex(exciting, effort), FLUX + 0j, FLUX + 0j, 1 + 0j, 0j
         opened: Collection[str] = ()
-        currents = []
-        columns = wanted, steady, frames, np.exp(0.5j * step * speeds), np.exp(step * rotor_rates)
-        for at, (reference, ahead, frame, half, turn) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
-            opened = faults.get(at, opened)
-            error = reference - current * half * half / frame
-            voltage = (ahead + gain * error + integral) * frame / half
-            legs = [(voltage / axis).real / BUS for axis in AXES]
-            centre = 0.5 - (max(legs) + min(legs)) / 2
-            duties = [min(max(leg + centre, 0), 1) for leg in legs]
-            integral += gain * self.bandwidth / 8 * error
-            if abs(integral) > 0.3:
-                integral = cmath.rect(0.3, cmath.phase(integral))
+        currents, rectified = [], 0j
+        for at, (stator, load) in enumerate(zip((hz / self.rated_hz).tolist(), torque.tolist(), strict=True)):
+            if at in faults:
+                opened = faults[at]
+                rectified = self.ripple * sum(
+                    (1 if name[1] == "H" else -1) * AXES["ABC".index(name[0])] for name in opened
+                )
+            measured, target = current / frame, stator - rotor * load / FLUX
+            if not free:
+                speed, asked = target, load
+            elif scalar:
+                slow_torque += 0.02 * step * (measured.imag - slow_torque)
+                asked, stator = slow_torque, stator - self.damping * rotor * (measured.imag - slow_torque)
+            else:
+                push = self.inertia * self.speed_bandwidth * (target - seen)
+                asked = min(max(effort + 2 * push, -self.most_torque), self.most_torque)
+                effort += step * self.speed_bandwidth * (asked - effort) / 2
+                stator = seen + rotor * asked / FLUX
+            wanted, half = complex(exciting, asked), cmath.rect(1, step * stator / 2)
+            ahead = complex(self.resistance, stator * self.inductance) * wanted + 1j * FLUX * stator
+            command = ahead + gain * (wanted - measured) + integral
+            commanded = space_vector(duties := _duties(command * frame * half))
+            surplus = 0 if scalar else command - BUS * commanded / (frame * half)
+            integral += self.bandwidth * self.integral_share * (gain * (wanted - measured) - self.unwinding * surplus)
+            if abs(integral) > self.windup:
+                integral = cmath.rect(self.windup, cmath.phase(integral))
+
+            turn = cmath.exp(step * complex(-decay, speed))
             unforced = admittance * (self.inductance * current + flux * (1 - turn)) / step
-            response = complex(admittance * BUS).__mul__
-            current = unforced + response(output(duties, opened, self.dead_time, unforced, response))
-            flux = flux * turn + step * rotor * current
+            voltage = output(duties, opened, self.dead_time, unforced + rectified, response)
+            current = unforced + response(voltage)
+            change = flux * (turn - 1) + step * rotor * current
+            flux += change
+            speed += step * ((current / flux).imag * abs(flux) ** 2 / FLUX - load) / self.inertia
             currents.append(current)
+
+            if scalar or self.orientation == "slip":
+                frame, seen = frame * half * half, speed
+                continue
+            by_voltage = change + step * BUS * (commanded - voltage)
+            if self.orientation == "observer":
+                by_current = estimate * (turn - 1) + step * rotor * current
+                trust = induction * self.voltage_trust * abs(speed) / complex(-decay or 1, speed)
+                estimate, seen = estimate + by_current + trust * (by_voltage - by_current), speed
+            else:
+                estimate += by_voltage + step * (0.05 + 0.4 * abs(seen)) * (FLUX - abs(estimate)) * frame
+                turning = cmath.phase(estimate / frame) / step - rotor * measured.imag / FLUX
+                seen += self.bandwidth / 6 * (turning - seen)
+            frame = estimate / abs(estimate)
         return phase_currents(np.array(currents))
+
+
+def _duties(voltage: complex) -> list[float]:
+    """Min-max modulation."""
+    legs = [(voltage / axis).real / BUS for axis in AXES]
+    centre = 0.5 - (max(legs) + min(legs)) / 2
+    return [min(max(leg + centre, 0), 1) for leg in legs]
 
 
 @dataclass(frozen=True)

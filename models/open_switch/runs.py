@@ -9,10 +9,10 @@ from drivewatch.host.recipe.data import Part
 from drivewatch.host.simulator import Case, Simulator
 from drivewatch.models.open_switch.bridge import FAULTS, SWITCHES
 from drivewatch.models.open_switch.drive import KINDS, Drive, Sensors, log_uniform
+from drivewatch.models.open_switch.lessons import lesson, plain_lesson
 
 KINDS_OF_RUN: list[tuple[str, ...]] = [*FAULTS, *[()] * 7]
 """Each of the 21 faults, and a third as many healthy runs."""
-OTHER_PARTS: list[tuple[str, ...]] = [(), ("AH", "AL"), ("BH", "BL"), ("CH", "CL")]
 
 
 def labels(opened: tuple[str, ...]) -> dict[str, str]:
@@ -20,8 +20,11 @@ def labels(opened: tuple[str, ...]) -> dict[str, str]:
 
 
 class Runs(Simulator):
-    """A fault is there from the start of its run. Nothing is learned, so nearly all runs are for the test."""
+    """Training and validation take the runs of lessons.py. In a test run, the fault is there from the start."""
 
+    lessons: PositiveInt = 64_000
+    """How many runs of `lesson` train. A thirtieth as many validate, and 3/8 as many of `plain_lesson` train too.
+    The other settings are for the test runs."""
     rounds: PositiveInt = 1
     """How many test runs there are of each fault."""
     seconds: PositiveFloat = 0.5
@@ -36,22 +39,27 @@ class Runs(Simulator):
     ripple: NonNegativeFloat = Sensors.ripple
 
     @property
-    def _runs(self) -> list[tuple[Part, tuple[str, ...]]]:
-        parts: dict[Part, list[tuple[str, ...]]] = {
-            "train": OTHER_PARTS,
-            "validation": OTHER_PARTS,
-            "test": KINDS_OF_RUN * self.rounds,
-        }
-        return [(part, opened) for part, runs in parts.items() for opened in runs]
+    def _tests(self) -> int:
+        return len(KINDS_OF_RUN) * self.rounds
+
+    @property
+    def _first_plain(self) -> int:
+        return self._tests + self.lessons + math.ceil(self.lessons / 30)
 
     def __len__(self) -> int:
-        return len(self._runs)
+        return self._first_plain + 3 * self.lessons // 8
 
     def part(self, index: int) -> Part:
-        return self._runs[index][0]
+        if index < self._tests:
+            return "test"
+        return "validation" if self._tests + self.lessons <= index < self._first_plain else "train"
 
     def case(self, index: int, rate_hz: int, seed: int) -> Case:
-        random, opened = np.random.default_rng([seed, index]), self._runs[index][1]
+        if index >= self._tests:
+            make = lesson if index < self._first_plain else plain_lesson
+            readings, opened = make(np.random.default_rng([seed, 1, index - self._tests]))
+            return Case(readings, labels(opened))
+        random, opened = np.random.default_rng([seed, index]), KINDS_OF_RUN[index % len(KINDS_OF_RUN)]
         hz, load, sense = log_uniform(random, *self.hz), random.uniform(*self.load), random.choice([-1, 1])
         drive, lead = Drive.drawn(random, KINDS[index % len(KINDS)], hz), math.ceil(rate_hz / hz)
         steady = np.full(lead + round(self.seconds * rate_hz), sense)

@@ -23,7 +23,6 @@ from drivewatch.models.open_switch.drive import swinging
 from drivewatch.models.open_switch.plain import plain_rule
 from drivewatch.models.open_switch.trials import Run, Trials
 
-BANDS_HZ = 25, 500
 Judge = Callable[[Run], NDArray[np.int64]]
 """Gives the class of each switch after each sample."""
 
@@ -57,7 +56,7 @@ def print_row(name: str, rows: list[list[bool]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, default=Path("build/open-switch-runs"))
-    parser.add_argument("--seed", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=3000)
     options = parser.parse_args()
     trials, ours = (
         Trials(options.seed, options.cache),
@@ -67,10 +66,11 @@ def main() -> None:
     print("| Drive | Runs | In 2 periods | In 4 | Wrong | Missed | Plain rule: in 2 | In 4 | Wrong | Missed |")
     groups: dict[str, list[list[bool]]] = defaultdict(list)
     for kind, braking in [*((kind, False) for kind in KINDS), *((k, True) for k in KINDS if "sensorless" not in k)]:
-        for run in trials.faults(kind, 3 if "sensorless" in kind or braking else 6, braking):
-            names = ["braking"] if braking else [kind]
+        for run in trials.faults(kind, 3 if "sensorless" in kind or braking else 12, braking):
+            names: list[str] = ["braking" if braking else kind]
             if not braking and "sensorless" not in kind:
-                names += ["motoring", f"motoring, up to {next(hz for hz in BANDS_HZ if hz * run.period >= RATE_HZ)} Hz"]
+                turns = abs(run.hz[run.onset : run.onset + round(2 * run.period)].sum()) / RATE_HZ
+                names += ["motoring", "motoring, goes on turning" if turns >= 1 else "motoring, locks up"]
             row = outcomes(ours, run) + outcomes(by_plain_rule, run)
             for name in names:
                 groups[name].append(row)
@@ -80,7 +80,7 @@ def main() -> None:
         print_row(name, groups[name])
 
     print("\n| Healthy drive | Runs | Seconds | With a verdict | False alarms | Plain rule |")
-    healthy: dict[str, list[Run]] = {kind: list(trials.healthy(kind, 2)) for kind in KINDS}
+    healthy: dict[str, list[Run]] = {kind: list(trials.healthy(kind, 3)) for kind in KINDS}
     for name, corners, until in ("dynamometer, one change", 2, 230), ("dynamometer, swinging", 8, 1000):
         random = np.random.default_rng([options.seed, corners])
         healthy[name] = [Run(*swinging(random, corners, until)) for _ in range(200)]

@@ -94,6 +94,49 @@ def test_a_torque_that_reverses_while_the_speed_changes_raises_no_alarm(bundle, 
     assert not ever_open(results_of(bundle, swinging(np.random.default_rng(seed), 8, 1000)[0]))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_torque_steps_at_the_angle_where_a_phase_carries_nothing_raise_no_alarm(bundle, seed):
+    random = np.random.default_rng(seed)
+    angle = 2 * np.pi * np.arange(-400, 2400).clip(max=0) / 80 + np.pi / 3 * seed
+    torque = np.repeat(np.r_[4, 4, random.uniform(-8, 8, 5)], 400)
+    assert not ever_open(
+        results_of(bundle, Sensors().read(random, phase_currents(1j * torque * np.exp(1j * angle)), 3))
+    )
+
+
+def test_the_network_rests_while_the_currents_turn_evenly(bundle):
+    results = results_of(bundle, rotating(np.full(2000, 1 / 20)))
+    assert len(results) < 40
+    assert bundle.monitor.verdict(results[-1].classes) == HEALTHY
+    assert not results[-1].outcome["open_odds"].any()
+
+
+@pytest.mark.parametrize("sense", [1, -1])
+def test_the_trained_network_equals_the_integer_one(bundle, sense):
+    import torch
+
+    from drivewatch.host.decisions.ring import ODDS_UNIT, ring_odds
+    from drivewatch.host.training.latch import RingNetwork
+
+    torch.manual_seed(0)
+    network = RingNetwork()
+    network.weights[2].data[-2:].normal_(0, 0.3)
+    network.fix(1)
+    records = np.array([each.logits for each in results_of(bundle, driven(("AH", "CL"), 40, 3, sense=sense))])
+    runs = np.isin(records[:, -1], [1, 2])
+    real = ODDS_UNIT * network(torch.from_numpy(records)[:, None])[:, 0].detach().numpy()[runs]
+    assert real.std() > 10
+    assert ring_odds(network.stored(), records)[runs] == pytest.approx(real.clip(-128, 127), abs=4)
+
+
+def test_training_lowers_the_loss_and_stores_its_network(tmp_path, capsys):
+    recipe = find_recipe("open-switch").read_text().replace("epochs = 50", "epochs = 6").replace("= 256", "= 32")
+    (tmp_path / "recipe.toml").write_text(recipe + "simulator.settings = { lessons = 128, seconds = 0.02 }\n")
+    metrics = command(capsys, "train", tmp_path / "recipe.toml", "-o", tmp_path / "bundle")
+    assert metrics["losses"][-1][1] < metrics["losses"][0][1] / 2
+    assert len(np.unique(read_bundle(tmp_path / "bundle").monitor.decision.parameters)) > 50
+
+
 @pytest.mark.parametrize("held_a", [0, 5])
 def test_standstill_gets_no_verdict(bundle, held_a):
     results = results_of(bundle, rotating(np.zeros(3500), held_a))
@@ -153,7 +196,7 @@ def test_the_c_equals_python_under_the_sanitizers_in_any_chunks(bundle, tmp_path
         ('CL = ["healthy", "open"]', "", "one for each of Ia high, Ia low"),
         ("full_scale = 32", "full_scale = { Ia = 32, Ib = 32, Ic = 16 }", "one sensor.full_scale"),
         ("noise = 0.1", "noise = 9", "noise must lie between"),
-        ("lowest_hz = 5", "lowest_hz = 0.01", "lowest_hz must lie between 0.16 and 160"),
+        ("lowest_hz = 5", "lowest_hz = 0.01", "lowest_hz must lie between 0.2 and 100"),
     ],
 )
 def test_a_recipe_that_cannot_work_is_refused(tmp_path, old, new, message):
