@@ -52,10 +52,11 @@ def rotating(turns_a_sample, amps=5, seed=0):
 
 
 @pytest.mark.parametrize("opened", FAULTS, ids="+".join)
-def test_each_fault_is_named_within_two_periods(bundle, opened):
+def test_each_fault_is_named_within_two_periods_and_four_samples(bundle, opened):
+    """A record takes at least four samples, which shows only at the shortest periods."""
     number = FAULTS.index(opened)
     period = [20, 47, 130, 400, 2000][number % 5]
-    results = results_of(bundle, driven(opened, period, seed=number, sense=(-1) ** number))
+    results = results_of(bundle, driven(opened, period, 2 + 4 / period, seed=number, sense=(-1) ** number))
     assert ever_open(results) == ever_open(results[-1:]) == set(opened)
 
 
@@ -120,7 +121,7 @@ def test_the_trained_network_equals_the_integer_one(bundle, sense):
 
     torch.manual_seed(0)
     network = RingNetwork()
-    network.weights[2].data[-2:].normal_(0, 0.3)
+    network.weights[2].data[-2:].normal_(0, 0.5)
     network.fix(1)
     records = np.array([each.logits for each in results_of(bundle, driven(("AH", "CL"), 40, 3, sense=sense))])
     runs = np.isin(records[:, -1], [1, 2])
@@ -220,7 +221,7 @@ def test_a_fault_in_motulators_drive_is_named(bundle):
     assert ever_open(results_of(bundle, np.vstack([healthy, faulty])[:, :3])[-1:]) == {"AH", "CL"}
 
 
-def test_an_open_switch_whose_leg_conducts_through_a_diode_is_not_called_healthy(bundle):
+def test_an_open_switch_whose_leg_conducts_through_a_diode_is_named(bundle):
     pytest.importorskip("motulator")
     from drivewatch.models.open_switch.closed_loop import ClosedLoop
 
@@ -228,7 +229,7 @@ def test_an_open_switch_whose_leg_conducts_through_a_diode_is_not_called_healthy
     amps = np.vstack([drive.run(800), drive.run(1000, ("AH", "CH"))])[:, :3]
     assert amps[-250:, [0, 2]].max() > 2
     verdict = bundle.monitor.verdict(results_of(bundle, amps)[-1].classes)
-    assert {verdict["AH"], verdict["CH"]} == {"open", None}
+    assert {verdict["AH"], verdict["CH"]} == {"open"}
 
 
 def test_a_braking_drive_whose_diode_carries_the_whole_half_wave_is_not_called_healthy(bundle):
