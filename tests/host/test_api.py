@@ -48,9 +48,9 @@ def test_the_documented_example_runs(tmp_path, monkeypatch, capsys):
     assert drivewatch.compile("bundle", "library")["arena_bytes"] == footprint["network"]["arena_bytes"]
 
 
-def test_every_function_is_documented():
+def test_every_function_has_a_command_and_a_docstring():
     functions = {name for name in drivewatch.__all__ if name.islower()}
-    assert set(re.findall(r"^\| `(\w+)\(", DOC, re.M)) == functions <= set(dir(drivewatch))
+    assert set(COMMANDS) == functions <= set(dir(drivewatch))
     assert all(getattr(drivewatch, name).__doc__ for name in functions)
 
 

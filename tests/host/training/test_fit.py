@@ -92,7 +92,7 @@ def test_too_little_data_stops_training_before_the_front_end_is_designed(tmp_pat
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("images.flatten(1)", "images.flatten(1).cumsum(1)", "(?s)cannot go to the target.*CumSum"),
+        ("images.flatten(1)", "images.flatten(1).sort(1)[0]", "(?s)cannot go to the target.*TopK"),
         ("images.flatten(1)", "images.view(1, -1)", "cannot take the front end's.*line 26"),
         (".relu()", ".sigmoid().mul_(2)", "cannot be trained.*inplace"),
         ("return self.last", "return 0, self.last", "gives a tuple"),
