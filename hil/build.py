@@ -24,7 +24,7 @@ _APP = FIRMWARE / "app"
 # The front end marks the loops that are worth unrolling. Clang would unroll all of them, which costs kilobytes.
 _FLAGS = {
     "application": ["-Os", "-fbuiltin", f"-I{_APP}"],
-    "runtime": ["-Os"],
+    "runtime": ["-fno-unroll-loops"],
     "front_end": ["-fbuiltin", "-fno-unroll-loops"],
 }
 

@@ -1,6 +1,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "../runtime/dw_intrinsics.h"
+
 #ifdef __ARM_FEATURE_UNALIGNED
 #define ALIGNMENT 1
 #else
@@ -21,9 +23,12 @@ void *memcpy(void *to, const void *from, size_t bytes)
             uint32_t a = source[0], b = source[1], c = source[2], d = source[3];
             word *target = (word *)out;
             target[0] = a, target[1] = b, target[2] = c, target[3] = d;
+            DW_OPAQUE(bytes); /* GCC would otherwise work out again where each loop ends, which takes 70 bytes. */
         }
-        for (; bytes >= 4; bytes -= 4, in += 4, out += 4)
+        for (; bytes >= 4; bytes -= 4, in += 4, out += 4) {
             *(word *)out = *(const word *)in;
+            DW_OPAQUE(bytes);
+        }
     }
     while (bytes--)
         *out++ = *in++;
