@@ -31,7 +31,7 @@ class Excerpts:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._acquisition = recipe, recipe.acquisition.design(recipe.sensor)
         self._random = np.random.default_rng([recipe.seed, *b"excerpts"])
-        channels, self._samples, most = len(recipe.sensor.channels), self._acquisition.record_samples, MAX_EXCERPTS
+        channels, self._samples, most = len(recipe.sensor.channels), self._acquisition.excerpt_samples, MAX_EXCERPTS
         if recipe.decision.healthy_only:
             debounces = ALARM_DEBOUNCES * recipe.decision.delay_records
             self._samples *= max(debounces, ALARM_COUNTS // (self._samples * channels))
@@ -39,7 +39,7 @@ class Excerpts:
         self._most = min(most, max(MAX_COUNTS // (self._samples * channels), 1))
         self._drawn: dict[bool, dict[float, Recording]] = {False: {}, True: {}}
         self.examples: dict[tuple[int, int], Recording] = {}
-        """By head and class, a record from the middle of the first recording of that class."""
+        """By head and class, an excerpt from the middle of the first recording of that class."""
 
     def __iter__(self) -> Iterator[Recording]:
         return (each for drawn in self._drawn.values() for each in drawn.values())
@@ -52,7 +52,7 @@ class Excerpts:
             lot: drawn.get(lot) or _cut(recording, lots[lot], self._samples)
             for lot in sorted([*drawn, *lots])[: self._most]
         }
-        size = self._acquisition.record_samples
+        size = self._acquisition.excerpt_samples
         if (new := set(enumerate(recording.classes)) - self.examples.keys()) and (
             starts := self._starts(recording, size)
         ):

@@ -104,6 +104,11 @@ class Acquisition(Part, ABC):
         """Fewer samples than this never make a record."""
         return self.record_samples
 
+    @property
+    def excerpt_samples(self) -> int:
+        """An excerpt of this many samples shows the machine's state by itself."""
+        return self.record_samples
+
     @abstractmethod
     def records(self, counts: NDArray[np.int16], marks: Integers, periods: int | None = None) -> Iterator[Record]:
         """The records in `counts`, [samples, channels], one after the other. An unfinished one is left out."""

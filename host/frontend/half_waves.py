@@ -35,6 +35,11 @@ class HalfWaves(Acquisition):
     def record_samples(self) -> int:
         return self.hop
 
+    @property
+    def excerpt_samples(self) -> int:
+        """A record covers only a part of a period. This is 16 of the slowest strides, or 1.6 of the longest period."""
+        return max(self.slowest >> 4, self.hop)
+
     def records(self, counts: NDArray[np.int16], marks: Integers, periods: int | None = None) -> Iterator[Record]:
         for start, stop in pairwise([0, *marks.tolist(), len(counts)]):
             state, at, ended = Conduction(self.max_count, self.noise, self.slowest), start, start
@@ -79,7 +84,7 @@ class HalfWavesSettings(AcquisitionSettings):
     lowest_hz: PositiveFloat = 5
     """The lowest electrical frequency that must get a verdict. The highest is a twentieth of the sample rate."""
     hop: Annotated[int, Field(ge=2, le=1_000_000)] = 100
-    """The samples from one record to the next while the currents turn evenly. Otherwise there are about four
+    """The samples from one record to the next while the currents turn evenly. Otherwise there are about five
     records a period."""
 
     def output(self, sensor: Sensor) -> Signal:

@@ -3,8 +3,10 @@ import pytest
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.bundle import read_bundle
+from drivewatch.host.data.dataset import Recording
 from drivewatch.host.decisions.base import NO_CLASS
 from drivewatch.host.deploy.expected import firmware_results, monitor_vector
+from drivewatch.host.evaluation.sensitivity import Excerpts, sensitivity
 from drivewatch.host.frontend.acquisition import Stream
 from drivewatch.host.frontend.reasons import Reason
 from drivewatch.host.recipe import read_recipe
@@ -52,11 +54,11 @@ def rotating(turns_a_sample, amps=5, seed=0):
 
 
 @pytest.mark.parametrize("opened", FAULTS, ids="+".join)
-def test_each_fault_is_named_within_two_periods_and_four_samples(bundle, opened):
-    """A record takes at least four samples, which shows only at the shortest periods."""
+def test_each_fault_is_named_within_two_periods(bundle, opened):
+    """A record takes at least four samples, so the shortest period is given that many more."""
     number = FAULTS.index(opened)
     period = [20, 47, 130, 400, 2000][number % 5]
-    results = results_of(bundle, driven(opened, period, 2 + 4 / period, seed=number, sense=(-1) ** number))
+    results = results_of(bundle, driven(opened, period, 2.2 if period == 20 else 2, seed=number, sense=(-1) ** number))
     assert ever_open(results) == ever_open(results[-1:]) == set(opened)
 
 
@@ -136,6 +138,12 @@ def test_training_lowers_the_loss_and_stores_its_network(tmp_path, capsys):
     metrics = command(capsys, "train", tmp_path / "recipe.toml", "-o", tmp_path / "bundle")
     assert metrics["losses"][-1][1] < metrics["losses"][0][1] / 2
     assert len(np.unique(read_bundle(tmp_path / "bundle").monitor.decision.parameters)) > 50
+
+
+def test_the_sensitivity_trials_take_excerpts_that_are_long_enough_for_a_verdict(bundle):
+    excerpts = Excerpts(bundle.monitor.recipe)
+    excerpts.offer(Recording(stream_of(bundle, rotating(np.full(3200, 1 / 200))), [0] * len(SWITCHES), None))
+    assert sensitivity(bundle.monitor, excerpts)["trials"][0]["right"] > 0.7
 
 
 @pytest.mark.parametrize("held_a", [0, 5])
