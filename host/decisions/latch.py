@@ -70,7 +70,8 @@ class Latch(Rule):
 
 class LatchSettings(RuleSettings):
     """Names open switches from the records of `half_waves`, and holds each, also after a trip. It brings its own
-    recurrent network, which learns from whole recordings: a switch's label says whether it is open at the end."""
+    recurrent network, which learns from whole recordings: a switch's label says whether it is open at the end. Of
+    `[training]` it reads only `epochs`, `batch_size`, `learning_rate`, `weight_decay` and `seed`."""
 
     kind: Literal["latch"]
     trainer: ClassVar[str] = "latch"
