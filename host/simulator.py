@@ -53,7 +53,8 @@ class Case:
     phases: dict[str, float] = field(default_factory=dict)
     """The same over time: when each phase of the run starts, in seconds and in order."""
     hardening: NDArray[np.float32] | None = None
-    """Further samples of the same class. Training takes them as it does those of `data.harden`; no test has them."""
+    """Further samples of the same class, such as decoys. Training takes them as it does those of `data.harden`, and no
+    test has them."""
 
     def condensed(self, rate_hz: int) -> "Case":
         """With no more samples, but with the noise that the long average would leave on them."""

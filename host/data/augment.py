@@ -1,4 +1,4 @@
-"""Varies the gain, speed, bandwidth and noise of training recordings, as another day or unit would."""
+"""Varies the gain, speed, bandwidth, noise and hum of training recordings, as another day or unit would."""
 
 import math
 from collections.abc import Iterator
@@ -31,6 +31,9 @@ def varied(
         hiss = random.standard_normal(swing.shape)
         if noise > 0:
             swing += noise * swing.std(axis=0) * hiss
+        if variation.hum and random.random() < 0.25:
+            turns = random.random() + random.random() ** 2 / 2 * np.arange(len(swing))[:, None]
+            swing += variation.hum * random.random() ** 2 * swing.std(axis=0) * np.sin(2 * np.pi * turns)
         gains, offsets = variation.mismatch * random.uniform(-1, 1, (2, len(mean)))
         changed = np.rint(mean + math.exp(gain) * ((1 + gains) * swing + offsets * swing.std(axis=0)))
         fits = max(np.abs(changed).max(), np.abs(counts, dtype=float).max()) < max_count

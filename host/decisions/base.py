@@ -41,6 +41,8 @@ class RuleSettings(PartSettings, ABC):
     """The module of host/training whose function `learn` makes a monitor with this rule."""
     training_tables: ClassVar[tuple[str, ...]]
     """The recipe's tables that the trainer reads. Without `network`, the rule takes the front end's own output."""
+    training_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys of `training` that the trainer reads, if not all."""
     healthy_only: ClassVar[bool] = False
     """It learns from the first class of its one head alone, and is scored by detections and false alarms."""
 
@@ -52,6 +54,10 @@ class RuleSettings(PartSettings, ABC):
         """Raises ValueError if the rule does not suit this front end, or heads of so many classes."""
         if self.healthy_only and list(classes) != [2]:
             raise ValueError("an alarm needs one head with two classes, the healthy one first")
+
+    def taught(self, classes: Sequence[int]) -> list[int]:
+        """How many classes the network learns for each head."""
+        return list(classes)
 
     @property
     def delay_records(self) -> int:

@@ -71,11 +71,12 @@ class Latch(Rule):
 class LatchSettings(RuleSettings):
     """Names open switches from the records of `half_waves`, and holds each, also after a trip. It brings its own
     recurrent network, which learns from whole recordings: a switch's label says whether it is open at the end. Of
-    `[training]` it reads only `epochs`, `batch_size`, `learning_rate`, `weight_decay` and `seed`."""
+    `[training]` it takes only `epochs`, `batch_size`, `learning_rate`, `weight_decay` and `seed`."""
 
     kind: Literal["latch"]
     trainer: ClassVar[str] = "latch"
     training_tables: ClassVar[tuple[str, ...]] = ("training",)
+    training_keys: ClassVar[tuple[str, ...]] = "epochs", "batch_size", "learning_rate", "weight_decay", "seed"
     open_above: Annotated[float, Field(ge=0, le=15)] = 1.5
     """A switch is open once the natural logarithm of the odds for that exceeds this."""
     healthy_below: Annotated[float, Field(ge=-15, le=0)] = -1

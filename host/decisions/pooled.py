@@ -69,13 +69,14 @@ class PooledSettings(ArgmaxSettings):
         return self.records
 
     def check(self, signals: Sequence[Signal], classes: Sequence[int]) -> None:
+        super().check(signals, classes)
         if self.wirings > 1 and len(classes) > 1:
             raise ValueError("decision.wirings needs a single head")
         if self.wirings not in (1, lines := signals[-1].shape[0]):
             raise ValueError(f"decision.wirings is {self.wirings}, but the front end gives {lines} lines")
 
     def outputs(self, classes: Sequence[int], features: Signal) -> int:
-        return sum(classes) * self.wirings
+        return super().outputs(classes, features) * self.wirings
 
     def design(self, *arguments: Any, **named: Any) -> Pooled:
         single = super().design(*arguments, **named)

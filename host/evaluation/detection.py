@@ -109,7 +109,7 @@ def _logits_for(rule: Rule, obas: Reals) -> NDArray[np.int8]:
 
 def _leads(monitor: Monitor, logits: NDArray[np.int8], healthy: list[int]) -> NDArray[np.float64]:
     """As the natural logarithm of a probability ratio."""
-    heads = np.split(logits.astype(float), np.cumsum(monitor.recipe.classes[:-1], dtype=int), axis=1)
+    *heads, _ = np.split(logits.astype(float), np.cumsum(monitor.recipe.classes), axis=1)
     leads = [np.delete(head, own, axis=1).max(axis=1) - head[:, own] for head, own in zip(heads, healthy, strict=True)]
     return np.max(leads, axis=0) * monitor.graph.outputs[0].scale
 

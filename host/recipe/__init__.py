@@ -231,6 +231,9 @@ class Recipe(Settings):
                 and getattr(self, table) != Recipe.model_fields[table].default
             ):
                 raise ValueError(f'decision.kind = "{self.decision.kind}" has no use for [{table}]; leave that out')
+        keys = self.decision.training_keys
+        if keys and (unread := ", ".join(self.training.model_dump(exclude=set(keys), exclude_defaults=True))):
+            raise ValueError(f'decision.kind = "{self.decision.kind}" has no use for {unread} in [training]')
         if self.training.tight:
             self.training.tight.check(self.network_input)
         channels = self.network_input.shape[-1]
@@ -238,6 +241,8 @@ class Recipe(Settings):
             raise ValueError(f"each of adversarial.disturbances needs {channels} values, not all zero")
         if self.choice and not (isinstance(self.decision, ArgmaxSettings) and self.front_ends):
             raise ValueError(f'[choice] is for classifiers, and decision.kind is "{self.decision.kind}"; leave it out')
+        if self.choice and self.choice.sensor_errors and self.decision.taught(self.classes) != self.classes:
+            raise ValueError("decision.decoys would refuse the records that choice.sensor_errors adds; turn one off")
         return self
 
 

@@ -110,6 +110,9 @@ class Variation(Settings):
     """Half of the windows pass a low-pass filter, whose corner is down to this share of half the sample rate."""
     noise: Annotated[float, Field(ge=0, le=1)] = 0
     """Half of the windows get white noise of up to this share of each channel's standard deviation."""
+    hum: Annotated[float, Field(ge=0, le=10)] = 0
+    """A quarter of the windows get a tone of any frequency, as from the mains or the PWM. Its amplitude is up to this
+    many times each channel's standard deviation."""
     mismatch: Annotated[float, Field(ge=0, le=0.25)] = 0
     """Each channel gets its own gain error of up to this share, and an offset of up to this share of its standard
     deviation."""

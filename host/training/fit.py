@@ -4,7 +4,7 @@ import copy
 import math
 import sys
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn, optim
 
 from drivewatch.codegen.errors import CheckError, InputError
+from drivewatch.host.frontend.reasons import Reason
 from drivewatch.host.frontend.signal import Integers, Reals
 from drivewatch.host.frontend.to_int8 import INPUT_SCALE, INPUT_ZERO_POINT
 from drivewatch.host.progress import progress
@@ -71,7 +72,7 @@ def create_network(recipe: Recipe, plugin: Plugin | None = None) -> nn.Module:
         return nn.Identity()
     torch.manual_seed(seed_of(recipe))
     plugin, shape, wanted = plugin or recipe.network, recipe.network_input.shape, (2, recipe.logits)
-    network = plugin.create(nn.Module, shape, recipe.classes).eval()
+    network = plugin.create(nn.Module, shape, recipe.decision.taught(recipe.classes)).eval()
     try:
         given = network(torch.zeros(2, *shape))
     except Exception as error:  # It may be the user's own code.
@@ -100,6 +101,9 @@ def fit(
     title: str = "Epoch",
 ) -> Fit:
     """Trains the network. `settings`, if given, replace the recipe's."""
+    if recipe.decision.taught(recipe.classes) != recipe.classes:
+        decoys = training.reasons[:, None] == Reason.UNFAMILIAR  # Their class follows the head's own.
+        training = replace(training, classes=np.where(decoys, recipe.classes, training.classes))
     if isinstance(network, Solvable):
         if soft:
             raise InputError(f"{recipe.network.source} solves for its weights, so it cannot learn from a teacher")

@@ -106,6 +106,14 @@ def test_a_mismatch_changes_gain_and_offset(tmp_path):
         assert (errors.min(), errors.max()) == pytest.approx((-0.1, 0.1), abs=0.02)
 
 
+def test_hum_adds_one_tone_to_a_quarter_of_the_windows(tmp_path):
+    np.save(tmp_path / "a.npy", np.sin(2 * np.pi * np.arange(200_000) / 16))
+    train = load_dataset(tones.recipe(tmp_path, more=RULES + "vary = { hum = 2 }"), "train", tmp_path)
+    added = np.abs(train.values).max(axis=1) / 4096 - 1
+    assert (added > 0.003).mean() == pytest.approx(0.25, abs=0.06)
+    assert added.max() == pytest.approx(2 * 0.5**0.5, abs=0.1)
+
+
 def test_a_refusal_counts_as_wrong(tmp_path):
     truth, verdicts = np.array([[0, 1], [1, 1]]), np.array([[0, 2], [1, 1]])
     scores = score(tones.recipe(tmp_path), truth, verdicts, np.uint8([Reason.NONE, Reason.STUCK]))

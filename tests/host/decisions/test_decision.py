@@ -24,3 +24,10 @@ def test_a_winner_need_not_lead_its_own_ambiguous_group():
     classes, uncertain = rule.apply(np.int8([[0, 9, 0, 9, 9], [0, 9, 8, 9, 0], [9, 9, 0, 0, 9]]))
     assert classes[0].tolist() == [1, 1]
     assert uncertain.tolist() == [False, True, True]
+
+
+def test_a_winner_must_lead_the_decoys_class_which_is_never_a_verdict():
+    rule = ArgmaxSettings(margin=1, decoys=True).design([3], 0.25, groups=[0, 1, 1])
+    classes, uncertain = rule.apply(np.int8([[0, 9, 9, 4], [0, 9, 0, 5], [0, 0, 0, 99]]))
+    assert uncertain.tolist() == [False, True, True]
+    assert classes[0, 0] == 1 and classes.max() < 3

@@ -1,13 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from drivewatch.codegen.errors import InputError
 from drivewatch.host.data.dataset import load_dataset
 from drivewatch.host.frontend.reasons import Reason
 from drivewatch.host.simulator import band_limited
 from drivewatch.host.training.familiar import fit_familiar
-from drivewatch.host.training.features import design_frontend, extract
+from drivewatch.host.training.features import Features, design_frontend, extract
+from drivewatch.host.training.fit import create_network, fit, predict
 from tests.host import tones
 from tests.host.data.test_dataset import RULES
+from tests.host.training import toys
 
 
 def test_hardening_records_are_learned_but_stay_unfamiliar(tmp_path):
@@ -22,6 +27,33 @@ def test_hardening_records_are_learned_but_stay_unfamiliar(tmp_path):
     refused = fit_familiar(recipe, training, validation).refuses(training.images)
     assert refused[hardening].mean() > 0.7
     assert not refused[~hardening].any()
+
+
+@pytest.mark.parametrize("network", [{}, {"network": {"source": "lda"}}])
+def test_decoys_get_no_verdict_and_the_other_records_keep_theirs(network):
+    recipe, sound, decoys = (
+        toys.recipe({"decision.decoys": True} | network),
+        toys.blobs((99, 99), 0, 5),
+        toys.blobs((50, 50), 1, 5),
+    )
+    decoys.images[:, 0, 1] = 120
+    marked = replace(decoys, reasons=np.full(100, Reason.UNFAMILIAR, np.uint8))
+    training = Features(*map(np.concatenate, zip(vars(sound).values(), vars(marked).values(), strict=True)))
+    trained = fit(recipe, create_network(recipe), training, sound).network
+    rule = recipe.decision.design(recipe.classes, 0.1)
+    (classes, uncertain), (_, refused) = (
+        rule.apply(np.int8((10 * predict(recipe, trained, each.images)).clip(-128, 127))) for each in (sound, decoys)
+    )
+    assert ((classes == sound.classes)[:, 0] & ~uncertain).mean() > 0.9 and refused.mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"heads.size": ["small", "large"]}, "single head"), ({"choice.sensor_errors": True}, "turn one off")],
+)
+def test_decoys_are_refused_where_they_would_mislead(changes, message):
+    with pytest.raises(InputError, match=message):
+        toys.recipe({"decision.decoys": True} | changes)
 
 
 def test_a_band_limited_sensor_passes_slow_signals_and_stops_fast_ones():
