@@ -4,6 +4,7 @@
 #ifndef DW_ESTIMATE_H
 #define DW_ESTIMATE_H
 
+#include "dw_fixed.h"
 #include "dw_wiring.h"
 
 enum { DW_WAVE_BITS = 30, DW_READOUT_BITS = 24, DW_SCALE_BITS = 14, DW_SKEW_BITS = 16 };
@@ -45,11 +46,6 @@ typedef struct DW_SHARED {
 DW_INLINE int64_t dw_round(int64_t value, uint32_t shift)
 {
     return (value + ((int64_t)1 << (shift - 1))) >> shift;
-}
-
-DW_INLINE int32_t dw_clamp(int64_t value, int32_t most)
-{
-    return (int32_t)(value < -most ? -most : value > most ? most : value);
 }
 
 DW_INLINE uint64_t dw_square(int32_t value)
@@ -213,7 +209,7 @@ DW_OUTLINE int64_t dw_estimate_leaked(const dw_estimate *stage, uint32_t head, c
     int64_t sum = 0;
     for (uint32_t k = 0; k < distortions; k++) {
         const int64_t share = dw_readout(stage->leaks, head * distortions + k, components, stage->components);
-        sum += (int64_t)dw_clamp(share, DW_MOST_ESTIMATE) * components[stage->linear + k];
+        sum += (int64_t)dw_within(share, DW_MOST_ESTIMATE) * components[stage->linear + k];
     }
     return dw_round(sum, DW_SCALE_BITS);
 }
@@ -221,7 +217,8 @@ DW_OUTLINE int64_t dw_estimate_leaked(const dw_estimate *stage, uint32_t head, c
 DW_INLINE int16_t dw_estimate_wear(const dw_estimate *stage, uint32_t head, const dw_fit *fit, int64_t leaked)
 {
     const int64_t found = dw_readout(stage->estimators, head, fit->components, stage->components) - leaked;
-    return (int16_t)dw_clamp(dw_round(dw_clamp(found, DW_MOST_ESTIMATE) * fit->scale, DW_SCALE_BITS), DW_MOST_ESTIMATE);
+    const int64_t scaled = dw_round(dw_within(found, DW_MOST_ESTIMATE) * fit->scale, DW_SCALE_BITS);
+    return (int16_t)dw_within(scaled, DW_MOST_ESTIMATE);
 }
 
 /* Returns one harmonic of a channel's fit. */
@@ -253,7 +250,7 @@ DW_RARE void dw_estimate_fit(const dw_estimate *stage, uint32_t channel, int32_t
     }
     dw_estimate_gauge(stage, channel, now, then, fit);
     const int32_t one = 1 << DW_SCALE_BITS;
-    fit->scale = one + dw_clamp(dw_readout(stage->scalers, channel, now, stage->linear), one / 2);
+    fit->scale = one + dw_within(dw_readout(stage->scalers, channel, now, stage->linear), one / 2);
     for (uint32_t head = channel * stage->parts; head < (channel + 1) * stage->parts; head++) {
         const int64_t leaked = dw_estimate_leaked(stage, head, now) - dw_estimate_leaked(stage, head, then);
         estimates[head] = dw_estimate_wear(stage, head, fit, leaked);
@@ -348,7 +345,7 @@ DW_RARE dw_reason dw_estimate_weigh(const dw_estimate *stage, const dw_fit *fits
         const dw_fit *fit = &fits[channel];
         const uint64_t noise = stage->quiet_rows ? fit->quiet : fit->residual;
         const int64_t deviation = (int64_t)dw_square_root(noise) * stage->noise_gains[channel];
-        const int32_t sigma = dw_clamp(deviation >> DW_READOUT_BITS, DW_MOST_ESTIMATE);
+        const int32_t sigma = dw_within(deviation >> DW_READOUT_BITS, DW_MOST_ESTIMATE);
         estimates[stage->channels * stage->parts + channel] = (int16_t)sigma;
         distorted |= fit->distortion > dw_square(stage->max_distortion) + dw_noise_floor(stage, fit);
         structured |= dw_structured(stage, fit);
