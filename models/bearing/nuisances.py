@@ -1,6 +1,7 @@
 """The trials of the monitors that are trained on CWRU's drive-end bearings. All start from measured recordings."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.simulator import Case
 from drivewatch.models.bearing_orders.rigs import read_rigs
-from drivewatch.models.nuisances import Trial, altered, measured_cases
+from drivewatch.models.nuisances import Samples, Trial, altered, measured_cases
 from drivewatch.models.sensors import low_passed, noisier, played_at, scaled
 
 RIGS = {
@@ -34,15 +35,20 @@ def trials(recipe: Recipe, data: Path | None) -> Iterator[Trial]:
         yield Trial(f"{speed:.0%} of the speed".replace("%", " %"), altered(cases, played_at(speed)))
     for corner_hz in (1000, 2500, 3500, 5000):
         yield Trial(f"A bandwidth of {corner_hz:,} Hz", altered(cases, low_passed(corner_hz, 2, rate_hz)))
+    yield Trial("A bandwidth of 4,000 Hz, of fourth order", altered(cases, low_passed(4000, 4, rate_hz)))
+    for hz, g in (50, 0.2), (4000, 0.1):
+        yield Trial(f"A tone of {g} g at {hz:,} Hz", altered(cases, partial(_with_tone, hz / rate_hz, g)))
     for share in (0.2, 1):
         yield Trial(f"Noise of {share} times the signal", altered(cases, noisier(share)))
-    yield Trial("Standing still, with hum", altered(cases, lambda g: noisier(0.2)(_hum(len(g), rate_hz))))
+    yield Trial(
+        "Standing still, with hum", altered(cases, lambda g: noisier(0.2)(_with_tone(50 / rate_hz, 0.02, 0 * g)))
+    )
     for folder, title in RIGS.items() if (data / "bearings").is_dir() else ():
         yield Trial(title, _other_rig(recipe, data, folder))
 
 
-def _hum(samples: int, rate_hz: int) -> np.ndarray:
-    return 0.02 * np.sin(2 * np.pi * 50 / rate_hz * np.arange(samples))[:, None]
+def _with_tone(cycles_a_sample: float, g: float, samples: Samples) -> Samples:
+    return np.asarray(samples + g * np.sin(2 * np.pi * cycles_a_sample * np.arange(len(samples)))[:, None])
 
 
 def _other_rig(recipe: Recipe, data: Path, folder: str) -> Iterator[Case]:
