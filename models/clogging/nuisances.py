@@ -38,6 +38,12 @@ def trials(recipe: Recipe, data: Path | None) -> Iterator[Trial]:
         "Commissioned for 10 minutes from cold",
         (replace(case, reference=case.reference[:600]) for case in cases if case.reference is not None),
     )
+    for percent in 3, 5, 10:
+        yield Trial(f"Units whose thermal constants are up to {percent} % off", simulated(spread=percent / 100))
+    for lag_s in 5, 10:
+        yield Trial(f"Sensors that lag by up to {lag_s} s", simulated(lag_s=lag_s))
+    yield Trial("Gains that drift by up to 1 %", simulated(gain_drift=0.01))
+    yield Trial("The module's gain 1 % higher", altered(cases, lambda degrees: degrees * [1, 1.01, 1, 1, 1]))
     yield Trial("Offsets that drift by 0.1 K", simulated(drift_k=0.1))
     yield Trial("Offsets that drift by 0.5 K", drifted := list(simulated(drift_k=0.5)))
     yield Trial("Offsets that drift by 1 K", simulated(drift_k=1))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from scipy.signal import lfilter
 
 from drivewatch.host.simulator import Case, Simulator
 from drivewatch.models.clogging.thermal import FAULTS, Drive, Fault, Floats
@@ -45,6 +46,12 @@ class Runs(Simulator):
     """Likewise, a sensor's reading in C is this share too high or too low."""
     drift_k: NonNegativeFloat = 0.05
     """The standard deviation of the change of that offset since commissioning."""
+    gain_drift: Annotated[float, Field(ge=0, lt=1)] = 0
+    """Each gain has changed by up to this share since commissioning."""
+    lag_s: NonNegativeFloat = 0
+    """Each sensor follows its body with a time constant of up to this, which is the same at commissioning."""
+    spread: Annotated[float, Field(ge=0, lt=1)] = 0
+    """Each of a unit's heat capacities and conductances, and its air flow, is up to this share off that of `drive`."""
     resolution_k: PositiveFloat = 1 / 16
     commissioning_c: tuple[float, float] = (25, 45)
     """The ambient at commissioning is drawn from this range."""
@@ -59,15 +66,22 @@ class Runs(Simulator):
         random = np.random.default_rng([seed, index, len(self), round(1000 * ambient_c)])
         gains, offsets = 1 + self.gain_error * random.choice([-1, 1], 5), random.normal(0, self.offset_k, 5)
 
-        def logged(degrees: Floats, drift_k: float) -> NDArray[np.float32]:
+        (built,) = random.spawn(1)
+        unit = self.model_copy(update={"drive": self.drive.varied(self.spread, built)})
+        new = unit.model_copy(update={"load": self.commissioning_load})
+        poles = np.exp(-1 / (rate_hz * self.lag_s * built.random(5) + 1e-9))
+        drifted = gains * (1 + self.gain_drift * built.uniform(-1, 1, 5))
+
+        def logged(degrees: Floats, gains: Floats, drift_k: float) -> NDArray[np.float32]:
+            changes = zip(poles, (degrees - degrees[0]).T, strict=True)
+            degrees = degrees[0] + np.transpose([lfilter([1 - pole], [1, -pole], change) for pole, change in changes])
             errors = offsets + random.normal(0, drift_k, 5) + random.normal(0, self.noise_k, degrees.shape)
             return (np.rint((gains * degrees + errors) / self.resolution_k) * self.resolution_k).astype(np.float32)
 
-        new = self.model_copy(update={"load": self.commissioning_load})
         return Case(
-            logged(self._run(ambient_c, fault, level, rate_hz, random), self.drift_k),
+            logged(unit._run(ambient_c, fault, level, rate_hz, random), drifted, self.drift_k),
             {"cooling": "clogged" if fault else "healthy"},
-            logged(new._run(random.uniform(*self.commissioning_c), None, 0, rate_hz, random), 0),
+            logged(new._run(random.uniform(*self.commissioning_c), None, 0, rate_hz, random), gains, 0),
             conditions={"ambient": f"{ambient_c:g}"} | ({"fault": fault, "level": f"{100 * level:g}"} if fault else {}),
             phases=dict(zip(PHASES, accumulate(self.phases_s, initial=0), strict=False)),
         )

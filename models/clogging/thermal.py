@@ -8,7 +8,7 @@ out through the outlet grille. Four bodies store heat, and the air stores none:
 where T is each body's rise above the ambient. G depends on the air flow, which stays the same through a run.
 """
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,6 +59,13 @@ class Drive(Settings):
     """The share of the flow lost with the fan's face all covered, to first order."""
     outlet_recirculation: Share = 0.24
     """The share of the exhaust that a wholly clogged outlet turns back into the housing."""
+
+    def varied(self, spread: float, random: np.random.Generator) -> Self:
+        """Another unit of this type, whose heat capacities, conductances and air flow are each up to `spread` off."""
+        names = "capacity_j_per_k", "module_to_sink_w_per_k", "surface_w_per_k", "flow_m3_per_s"
+        values = {name: np.array(getattr(self, name)) for name in names}
+        drawn = {name: each * (1 + spread * random.uniform(-1, 1, each.shape)) for name, each in values.items()}
+        return self.model_validate(self.model_dump() | {name: each.tolist() for name, each in drawn.items()})
 
     def flow(self, ambient_c: float, fault: Fault | None, level: float) -> float:
         """Returns the flow relative to the rated one, where the fan's parabolic curve meets the ducts' square law."""

@@ -54,6 +54,16 @@ def test_a_run_has_its_phases_noise_and_resolution():
     assert not (case.samples * 16 % 1).any()
 
 
+def test_a_units_own_constants_and_lags_last_from_its_commissioning_and_a_gains_drift_does_not():
+    steady = {"ambients_c": [35], "commissioning_c": (35, 35), "ambient_swing_k": 0, "noise_k": 0, "drift_k": 0}
+    steady |= {"load": (1, 1), "commissioning_load": (1, 1), "load_ripple": 0}
+    usual = Runs(**steady).case(0, 1, 0).samples
+    for change, lasts in ({"spread": 0.1}, True), ({"lag_s": 20}, True), ({"gain_drift": 0.02}, False):
+        case = Runs(**steady, **change).case(0, 1, 0)
+        assert np.abs(case.samples - usual).max() > 0.5
+        assert case.reference == pytest.approx(case.samples if lasts else usual, abs=0.07)
+
+
 def test_training_sees_no_fault_and_none_of_the_tests_ambients():
     recipe = read_recipe(RECIPE)
     training, test = simulator_of(recipe, "train"), simulator_of(recipe, "test")
