@@ -48,6 +48,15 @@ def losses(name: Annotated[str, Argument(help="sallen-key or forward-converter."
 
 
 @app.command()
+def further(
+    name: Annotated[str, Argument(help="sallen-key or forward-converter.")],
+    seeds: Annotated[int, Option(min=1, help="Each gives four times as many circuits as the test has.")] = 2,
+) -> None:
+    """Score the shipped monitor on more circuits than its test has."""
+    print(markdown(circuits.further_circuits(read_bundle(find_bundle(name)).monitor, seeds)))
+
+
+@app.command()
 def plot(models: Annotated[list[str], Argument(help="Monitors or bundles.")], output: Output) -> None:
     """Draw their wavelets into wavelets.png."""
     monitors = [read_bundle(find_bundle(model)).monitor for model in models]

@@ -7,8 +7,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from drivewatch.host.data.cases import simulator_of
-from drivewatch.host.evaluation.metrics import score
+from drivewatch.host.data.dataset import load_dataset
+from drivewatch.host.evaluation.metrics import evaluate_monitor, score
 from drivewatch.host.frontend.signal import Reals
+from drivewatch.host.monitor import Monitor
 from drivewatch.host.recipe import Recipe
 from drivewatch.host.spice import FaultyCircuit
 from drivewatch.host.training.features import design_frontend
@@ -73,6 +75,12 @@ def losses(recipe: Recipe, split: Split) -> Rows:
         verdicts = model.predict(unknown[stage].reshape(len(held_out), -1).astype(float))[:, None]
         rows.append(_row(title, score(recipe, held_out.classes, verdicts, held_out.reasons)))
     return rows
+
+
+def further_circuits(monitor: Monitor, seeds: int) -> Rows:
+    """Scores all of the simulator's cases under each of the next seeds, which the monitor has not met."""
+    recipes = (monitor.recipe.model_copy(update={"seed": monitor.recipe.seed + 1 + at}) for at in range(seeds))
+    return [_row(f"Seed {each.seed}", evaluate_monitor(monitor, load_dataset(each, None))) for each in recipes]
 
 
 def _row(title: str, scores: dict[str, Any]) -> dict[str, Any]:
