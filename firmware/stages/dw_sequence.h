@@ -74,18 +74,26 @@ DW_INLINE int32_t dw_components(const dw_phasors *found, bool relative, int32_t 
     return size;
 }
 
-/* One sensor's white noise. A step of the zero axis from sample to sample has 2/3 of its variance. */
+/* The RMS of white noise on each sensor that is as dense as the zero axis's is near the fifth harmonic. The third
+ * differences of the blocks' sums drop the fundamental, and have 20/3 of that variance for each sample of a block. */
 DW_INLINE int32_t dw_sensor_noise(const dw_fundamental *stage, const int16_t *frame)
 {
-    int32_t before = dw_axis(stage->axes, DW_ZERO, frame);
+    const uint32_t blocks = stage->frame / stage->stride;
+    int32_t before[3] = {0, 0, 0};
     int64_t squares = 0;
-    for (uint32_t time = 1; time < stage->frame; time++) {
-        const int32_t now = dw_axis(stage->axes, DW_ZERO, frame + time * stage->axes->channels);
-        const int32_t step = dw_clamp16(now - before);
-        squares = dw_add_long(squares, step, step);
-        before = now;
+    for (uint32_t block = 0; block < blocks; block++) {
+        int32_t value = 0;
+        for (uint32_t time = 0; time < stage->stride; time++, frame += stage->axes->channels)
+            value += dw_axis(stage->axes, DW_ZERO, frame);
+        for (uint32_t order = 0; order < 3; order++) {
+            const int32_t difference = value - before[order];
+            before[order] = value;
+            value = difference;
+        }
+        if (block >= 3)
+            squares += (int64_t)value * value;
     }
-    return (int32_t)dw_root((uint64_t)(3 * squares / (2 * (int64_t)(stage->frame - 1))) << 2 * DW_PHASOR_BITS);
+    return (int32_t)dw_root((uint64_t)(3 * squares / (20 * stage->stride * (blocks - 3))) << 2 * DW_PHASOR_BITS);
 }
 
 DW_INLINE void dw_sequence_line(const dw_sequence *stage, const int16_t *frame, dw_phasors *found, dw_phasors *voltage,

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat
 from drivewatch.host.frontend.angle import TURN
 from drivewatch.host.frontend.axes import AxesSettings, OnAxes, lay_out_axes
 from drivewatch.host.frontend.c_plan import Plan
-from drivewatch.host.frontend.fixed import Longs, quotient, root, saturate16
+from drivewatch.host.frontend.fixed import Longs, quotient, root
 from drivewatch.host.frontend.fundamental import (
     MIN_SHARE,
     PHASOR_BITS,
@@ -129,9 +129,15 @@ class Sequence(Checking, OnAxes):
         return {self.kind: lines.reshape(records, self.lines, 1, len(self.places))}, first
 
     def _noise(self, frames: Integers) -> Longs:
-        """One sensor's white noise. A step of the zero axis from sample to sample has 2/3 of its variance."""
-        steps = saturate16(np.diff(self.axes(frames)[..., 0])).astype(np.int64)
-        return root(3 * (steps**2).sum(axis=1) // (2 * steps.shape[1]) << 2 * PHASOR_BITS)
+        """The RMS of white noise on each sensor that is as dense as the zero axis's is near the fifth harmonic.
+
+        The axis is summed in blocks of up to a twelfth of a period. Their third differences drop the fundamental, and
+        have 20/3 of a sensor's variance for each sample of a block.
+        """
+        stride = int(self.search[3])
+        zero = self.axes(frames[:, : frames.shape[1] // stride * stride])[..., 0].astype(np.int64)
+        bends = np.diff(zero.reshape(len(zero), -1, stride).sum(axis=2), 3)
+        return root(3 * (bends**2).sum(axis=1) // (20 * stride * bends.shape[1]) << 2 * PHASOR_BITS)
 
     def _forward(self, found: Phasors) -> tuple[Phasors, Longs]:
         """The phasors with the larger sequence as the positive one, if the machine may reverse, and where it has."""

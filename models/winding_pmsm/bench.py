@@ -8,10 +8,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from scipy.signal import lfilter
 
 from drivewatch.host.recipe.data import Part
 from drivewatch.host.simulator import Case, Simulator, band_limited
-from drivewatch.models.winding_pmsm.machine import POLE_PAIRS, RATED_NM, Machine, waveforms
+from drivewatch.models.winding_pmsm.machine import POLE_PAIRS, POSITIVE, RATED_NM, Machine, waveforms
 
 CLASSES = ("healthy", "1_turn", "2_turns", "3_turns")
 POINTS = tuple(product(range(50, 101, 5), range(0, 101, 10)))
@@ -22,6 +23,7 @@ FRICTION = 0.03
 """The friction torque, as a share of the rated torque."""
 COPPER_PER_K, MAGNET_PER_K = 0.0039, -0.001
 GAIN_DRIFT = 0.0005
+LEAST_MISREAD_A = 0.0012
 Amperes = NDArray[np.float32]
 
 
@@ -55,9 +57,11 @@ class Bench(Simulator):
     noisy_share: Annotated[float, Field(ge=0, le=1)] = 0
     """In this share of the cases, the noise is anything up to 1.3 times `noise_a`."""
     filtered_share: Annotated[float, Field(ge=0, le=1)] = 0
-    """In this share of the cases, the sensors' bandwidth is a tenth to a third of the rate, which hides their noise."""
+    """In this share of the cases, the sensors' bandwidth is 4 to 33 % of the rate."""
     faint_share: Annotated[float, Field(ge=0, le=1)] = 0
     """This share of the shorts of one turn has two to four times `short_ohm`."""
+    decoy_share: Annotated[float, Field(ge=0, le=1)] = 0
+    """This share of the cases also gives a decoy, whose sensors pick up the mains or have become unequally slow."""
 
     @property
     def _cases_a_motor(self) -> int:
@@ -91,10 +95,11 @@ class Bench(Simulator):
         if random.random() < self.drifted_share:
             amperes *= 1 + 0.025 * random.random() ** 1.5 * random.uniform(-1, 1, 3)
         if self.filtered_share and random.random() < self.filtered_share:
-            amperes = band_limited(amperes.astype(float), random.uniform(0.1, 0.33), random).astype(np.float32)
+            amperes = band_limited(amperes.astype(float), 0.33 * 8 ** -random.random(), random).astype(np.float32)
+        decoy = _misread(amperes, hz, rate_hz, random) if random.random() < self.decoy_share else None
         reference = _when_new(self, motor, rate_hz, seed) if self.commissioning_s else None
         conditions = {"hz": str(hz), "load": str(load)}
-        return Case(amperes, {"short": CLASSES[turns]}, reference, conditions=conditions)
+        return Case(amperes, {"short": CLASSES[turns]}, reference, conditions=conditions, hardening=decoy)
 
     def currents(
         self, motor: int, hz: float, load: float, samples: int, rate_hz: int, random: Generator, turns: int, phase: int
@@ -126,6 +131,20 @@ class Bench(Simulator):
         amperes *= self.scale_spread ** built[3, 0] ** 3
         amperes += random.uniform(-0.05, 0.05, 3) + random.normal(0, self.noise_a, amperes.shape)
         return amperes.astype(np.float32)
+
+
+def _misread(amperes: Amperes, hz: float, rate_hz: int, random: Generator) -> Amperes:
+    """Adds a zero sequence that unequal gains did not cause, so that correcting for them makes a false signature."""
+    zero_a = LEAST_MISREAD_A * 150 ** random.random() ** 1.3
+    if random.random() < 0.2:
+        turns = random.random() + random.choice([50, 60]) * np.arange(len(amperes))[:, None] / rate_hz
+        return np.asarray(amperes + 4 * zero_a * np.sin(2 * np.pi * turns), np.float32)
+    # Each sensor gets one more pole, which delays it by so many samples.
+    lags = random.random(3) ** 3
+    lags *= zero_a / abs(lags @ POSITIVE / 3) / (amperes.std() * 2**0.5 * 2 * np.pi * hz / rate_hz)
+    poles, changes = lags / (1 + lags), (amperes - amperes[0]).T
+    lagged = [lfilter([1 - pole], [1, -pole], change) for pole, change in zip(poles, changes, strict=True)]
+    return np.asarray(amperes[0] + np.transpose(lagged), np.float32)
 
 
 @lru_cache(maxsize=4)

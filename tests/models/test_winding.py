@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from drivewatch.host.bundle import read_bundle
 from drivewatch.host.data.cases import case_indices, simulator_of
@@ -79,7 +80,7 @@ def test_a_sound_symmetric_machine_draws_a_positive_sequence_of_the_textbook_siz
 def test_no_tested_motor_is_trained_on_and_each_phase_is_shorted():
     recipe = read_recipe(find_recipe("winding-pmsm"))
     motors = [set(map(simulator_of(recipe, part).motor, case_indices(recipe, part))) for part in PARTS]
-    assert [len(each) for each in motors] == [220, 4, 10] and len(set.union(*motors)) == 234
+    assert [len(each) for each in motors] == [500, 4, 10] and len(set.union(*motors)) == 514
 
     def negative(phase):
         bench = Bench(asymmetry=0, noise_a=0, commissioning_s=0, phases=[phase], seconds=2)
@@ -105,6 +106,12 @@ def test_a_commissioned_motor_is_diagnosed_whatever_its_sensors_gains(diagnose):
         assert [diagnose("winding-pmsm", case.samples * gains, new) for case in cases] == list(CLASSES)
     assert [diagnose("winding-pmsm", healthy * gain, new) for gain in (0.1, 0.5)] == ["operating_point"] * 2
     assert diagnose("winding-pmsm", np.random.default_rng(0).normal(healthy, 0.06), new) == "operating_point"
+    filtered = lfilter([0.5], [1, -0.5], np.random.default_rng(0).normal(healthy, 0.09), axis=0)
+    assert diagnose("winding-pmsm", filtered, new) == "operating_point"
+    assert diagnose("winding-pmsm", healthy @ [[1, 0, -1], [0, 1, -1], [0, 0, 0]], new) == "operating_point"
+    for phase in np.eye(3):
+        late = healthy - 0.08 * phase * np.gradient(healthy, axis=0)  # by 10 us
+        assert diagnose("winding-pmsm", late, new) in ("healthy", "uncertain")
     assert diagnose("winding-pmsm", healthy[::2], new) == "operating_point"
     assert diagnose("winding-pmsm", bench.case(0, 8192, 7).samples, new) == "not_learned"
     assert diagnose("winding-pmsm", healthy) == "no_reference"
@@ -126,12 +133,14 @@ def test_the_pmsm_firmware_learns_and_pools_as_python_does(tmp_path):
     monitor, program = (bundle := read_bundle(find_bundle("winding-pmsm"))).monitor, host_program(tmp_path, bundle)
     bench = Bench(seconds=0.75, commissioning_hz=[50, 60], commissioning_loads=[0, 25], commissioning_s=1)
     cases = [bench.case(index, 8192, 0) for index in (0, 1, 4, 5, 3, 400, 44, 48, 44, 45, 46, 50)]
-    counts = monitor.recipe.sensor.digitize(np.vstack([cases[0].reference, *(case.samples for case in cases)]))
+    decoy = cases[6].samples - [0, 0.5, 0] * np.gradient(cases[6].samples, axis=0)
+    counts = monitor.recipe.sensor.digitize(np.vstack([cases[0].reference, *(case.samples for case in cases), decoy]))
     vector = commissioning_vector(monitor, Stream(counts, np.empty(0, int)), learning=Learning(16))
     assert vector.first_difference(trace_of(program, vector.stimulus, np.random.default_rng(0))) is None
     _, reasons, classes = vector.stages[-2].values.T
     assert {Reason(each).name for each in reasons} >= {"LEARNING", "NOT_LEARNED", "UNCERTAIN"}
     assert set(classes[reasons == 0]) == {0, 1, 2, 3}
+    assert vector.stages[-3].values[-1, :5].argmax() == 4, "the decoys' class must win once"
 
 
 def test_pooling_adds_up_faint_leads_and_forgets_them_after_a_refusal():

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.signal import butter, sosfilt
 
 from drivewatch.host.frontend.reasons import Reason
 from tests.host.frontend.chains import RATE_HZ, seconds, three_phases, through
@@ -101,7 +102,14 @@ def test_unequal_sensor_gains_leave_the_corrected_negative_sequence_and_the_fift
 def test_the_sensors_noise_is_told_from_unbalance_harmonics_and_unequal_gains(counts):
     noisy = np.random.default_rng(0).normal(currents(70, zero=0) * [1.02, 1, 1], counts)
     ((line,),), *_ = through(noisy, FOUND | {"gives": ["noise"]})
-    assert line[0] / 256 == pytest.approx(counts, rel=0.05, abs=4)
+    assert line[0] / 256 == pytest.approx(counts, rel=0.15, abs=8)
+
+
+def test_a_filter_before_the_adc_does_not_hide_the_noise():
+    noise = np.random.default_rng(0).normal(0, 200, (16_000, 3))
+    filtered = sosfilt(butter(4, 1200, fs=RATE_HZ, output="sos"), noise, axis=0)
+    ((line,),), *_ = through(currents(70, 16_000, zero=0) + filtered, FOUND | {"gives": ["noise"]})
+    assert filtered.std() < 120 and line[0] / 256 == pytest.approx(200, rel=0.15)
 
 
 def test_the_flat_window_lets_less_noise_through():
