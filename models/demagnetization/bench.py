@@ -6,12 +6,18 @@ from typing import Annotated
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
+from scipy.signal import butter, sosfilt
 
+from drivewatch.host.frontend.signal import Reals
 from drivewatch.host.simulator import Case, Simulator, band_limited
 from drivewatch.models.demagnetization.motor import FILTER_HZ, POLES, RATED_RPM, Fault, Run, Unit
 
 STATES = ("healthy", "demagnetized", "bearing")
 SPEED_ERROR = 0.005
+DULL_HZ = 250, 1100
+"""An accelerometer with a steep filter in this range hides a bearing's damage."""
+STEEP_SHARE = 0.3
+"""This share of the other accelerometers has two filters, and so up to eight poles."""
 
 
 class Bench(Simulator):
@@ -31,6 +37,8 @@ class Bench(Simulator):
     """The range of those accelerometers' corners."""
     added_noise: Annotated[float, Field(ge=0, le=1)] = 0
     """Three in ten signals get white noise of up to this share of their standard deviation."""
+    decoy_share: Annotated[float, Field(ge=0, le=1)] = 0
+    """This share of the motors also gives a decoy, whose accelerometer is too dull or whose channels are swapped."""
 
     def __len__(self) -> int:
         return self.motors * len(self._settings())
@@ -51,11 +59,14 @@ class Bench(Simulator):
         if corner_hz:
             # Some of a sensor's noise arises after its filter.
             hiss = unit.sensor_noise[0] * max(sensor.uniform(-1, 1.5), 0) * sensor.standard_normal(self.samples)
-            samples[:, 0] = sensor.choice([-1, 1]) * band_limited(samples[:, 0], corner_hz / rate_hz, sensor) + hiss
+            for _ in range(1 + (sensor.random() < STEEP_SHARE)):
+                samples[:, 0] = band_limited(samples[:, 0], corner_hz / rate_hz, sensor)
+            samples[:, 0] = sensor.choice([-1, 1]) * samples[:, 0] + hiss
         shares = self.added_noise * sensor.random(2) * (sensor.random(2) < 0.3)
         samples = sensor.normal(samples, shares * samples.std(axis=0))
         conditions = {"rpm": str(rpm), "load_percent": str(load), "extent": extent}
-        return Case(samples.astype(np.float32), {"fault": state}, conditions=conditions)
+        decoy = _decoy(samples, rate_hz, sensor).astype(np.float32) if sensor.random() < self.decoy_share else None
+        return Case(samples.astype(np.float32), {"fault": state}, conditions=conditions, hardening=decoy)
 
     def _fault(self, state: str, random: np.random.Generator) -> tuple[Fault, str]:
         if state == "demagnetized":
@@ -73,3 +84,10 @@ class Bench(Simulator):
     def _setting(self, index: int) -> tuple[int, int, str]:
         settings = self._settings()
         return settings[index % len(settings)]
+
+
+def _decoy(samples: Reals, rate_hz: int, random: np.random.Generator) -> Reals:
+    if random.random() < 0.2:
+        return samples[:, ::-1]
+    dull = sosfilt(butter(random.integers(6, 11), random.uniform(*DULL_HZ), fs=rate_hz, output="sos"), samples[:, 0])
+    return np.column_stack([random.normal(dull, max(random.uniform(-0.02, 0.02), 0)), samples[:, 1]])

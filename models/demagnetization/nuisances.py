@@ -17,13 +17,14 @@ CASES = 900
 def trials(recipe: Recipe, data: Path | None) -> Iterator[Trial]:
     cases, rate_hz = list(simulated_cases(recipe, CASES)), recipe.sensor.rate_hz
     yield Trial("Its own test", cases)
-    for corner_hz, order in ((1000, 4), (1500, 2), (2000, 4), (4000, 2)):
+    for corner_hz, order in ((500, 8), (1000, 8), (1000, 4), (1500, 2), (2000, 4), (4000, 2)):
         title = f"An accelerometer of {corner_hz:,} Hz, order {order}"
         yield Trial(title, altered(cases, low_passed(corner_hz, order, rate_hz)))
     for gains in ([0.3, 1.5], [2, 0.5]):
         yield Trial(f"Gains of {gains[0]} and {gains[1]}", altered(cases, scaled(gains)))
     yield Trial("In m/s², read as g", altered(cases, scaled([9.81, 1])))
     yield Trial("Both sensors reversed, and offset by 1", altered(cases, scaled(-1, 1)))
+    yield Trial("The two channels swapped", altered(cases, lambda samples: samples[:, ::-1]))
     yield Trial("Noise of 5 % of each signal", altered(cases, noisier(0.05)))
     yield Trial("Played at 5/6 of the speed", altered(cases, played_at(5 / 6)))
     yield Trial("Between the speeds and loads", _motors(recipe, [2250, 2750, 3250], [10, 40, 65, 90], 15))

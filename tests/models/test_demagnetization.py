@@ -111,6 +111,12 @@ def test_a_narrow_accelerometer_in_another_unit_leaves_the_verdicts_right():
     assert tally(monitor, altered(narrow, scaled([9.81, 1]))).right >= 35
 
 
+@pytest.mark.parametrize("change", [low_passed(500, 8, RATE_HZ), lambda samples: samples[:, ::-1]])
+def test_an_accelerometer_too_dull_to_show_a_bearing_and_swapped_channels_give_no_wrong_class(change):
+    monitor = read_bundle(find_bundle("demagnetization")).monitor
+    assert not tally(monitor, altered(simulated_cases(monitor.recipe, 40), change)).wrong
+
+
 def test_texture_features_of_stripes():
     """Black and white columns: three directions always cross from one to the other, and the fourth never does."""
     stripes = np.resize(np.int8([-128, 127]), (1, 8, 8, 1))
