@@ -1,4 +1,4 @@
-/* The decision rule for open switches: a small recurrent network finds them, and each is held until all are sound. */
+/* The decision rule for open switches: a small recurrent network finds them, and each is held until the calm. */
 #ifndef DW_LATCH_H
 #define DW_LATCH_H
 
@@ -12,14 +12,14 @@ typedef struct {
     const int8_t *parameters;
 } dw_latch;
 
-/* Returns false if there is no verdict. `sound_records` counts the records in a row in which every switch worked. */
+/* Returns false if there is no verdict. `calm_records` counts the calm records in a row. */
 DW_INLINE bool dw_latch_follow(const dw_latch *rule, const int8_t *record, int16_t *recalled, uint8_t *held,
-                               uint8_t *sound_records, uint8_t *classes, int8_t *open_odds)
+                               uint8_t *calm_records, uint8_t *classes, int8_t *open_odds)
 {
     const int32_t mode = record[DW_RECORD_FEATURES];
     DW_ALIGNED(4) int16_t outputs[DW_RING_OUTPUTS * DW_SWITCHES];
     dw_ring_follow(rule->parameters, record, recalled, outputs);
-    const bool holds = *sound_records < rule->clear_after;
+    const bool holds = *calm_records < rule->clear_after;
     bool sound = true, faulty = false;
     for (uint32_t at = 0; at < DW_SWITCHES; at++) {
         const uint32_t head = (0x341250u >> 4 * at) % 16; /* The ring is AH, CL, BH, AL, CH and BL. */
@@ -37,7 +37,7 @@ DW_INLINE bool dw_latch_follow(const dw_latch *rule, const int8_t *record, int16
         faulty |= held[head] == DW_HELD_FAULT;
         classes[head] = (uint8_t)(held[head] - DW_HELD_HEALTHY); /* With nothing held, that is DW_NO_CLASS. */
     }
-    *sound_records = (uint8_t)(sound ? *sound_records + holds : 0);
+    *calm_records = (uint8_t)(mode == DW_CALM ? *calm_records + holds : 0);
     return sound || faulty;
 }
 

@@ -1,4 +1,4 @@
-"""The decision rule for open switches: a small recurrent network finds them, and each is held until all are sound."""
+"""The decision rule for open switches: a small recurrent network finds them, and each is held until the calm."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -53,19 +53,19 @@ class Latch(Rule):
         opened = odds[..., 0] > self.open_above
         works = (modes == Mode.CALM) | ((odds[..., 1] < self.healthy_below) & conducts & ~opened)
         sound = works.all(axis=1)
-        classes, held, sound_records = np.full(works.shape, NO_CLASS), np.full(SWITCHES, NO_CLASS), 0
+        classes, held, calm_records = np.full(works.shape, NO_CLASS), np.full(SWITCHES, NO_CLASS), 0
         for at in np.flatnonzero(reasons == Reason.NONE).tolist():
             if modes[at] != Mode.BLIND:
-                latched = (held == FAULTY) & (sound_records < self.clear_after)
+                latched = (held == FAULTY) & (calm_records < self.clear_after)
                 held = np.where(opened[at] | latched, FAULTY, np.where(works[at], HEALTHY, NO_CLASS))
-            classes[at], sound_records = held, sound_records + 1 if sound[at] else 0
+            classes[at], calm_records = held, calm_records + 1 if modes[at] == Mode.CALM else 0
         return classes, refuse(reasons, ~(sound | (classes == FAULTY).any(axis=1)), INCONCLUSIVE)
 
     def lay_out(self, plan: Plan) -> None:
         plan.settings("latch", **self.constants())
         plan.member(f"int16_t recalled[{2 * SWITCHES * FEATURES}]", 4 * SWITCHES * FEATURES)
         plan.member(f"uint8_t held[{SWITCHES}]", SWITCHES, alignment=1)
-        plan.counter("sound_records", self.clear_after)
+        plan.counter("calm_records", self.clear_after)
 
 
 class LatchSettings(RuleSettings):
@@ -82,7 +82,7 @@ class LatchSettings(RuleSettings):
     healthy_below: Annotated[float, Field(ge=-15, le=0)] = -1
     """A switch is healthy while the logarithm of the odds that it is in doubt is below this."""
     clear_after: Annotated[int, Field(ge=1, le=255)] = 50
-    """A fault is dropped after this many records in a row in which every switch is healthy."""
+    """A fault is dropped after this many records in a row in which the currents turn evenly."""
 
     def outputs(self, classes: Sequence[int], features: Signal) -> int:
         return features.shape[-1]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter, lfilter_zi
 
 from drivewatch.models.open_switch.bridge import FAULTS, output
 from drivewatch.models.open_switch.drive import KINDS, Drive, Reals, Sensors, log_uniform, phase_currents
@@ -18,6 +18,7 @@ DEADLINE_PERIODS = 1.85
 MOST_CHANGES = 8
 SHARES = 0.47, 0.02, 0.06, 0.17, 0.28
 PLAIN_SHARES = 0.5, 0.26, 0.2, 0.04
+AC_COUPLED_SHARE = 0.05
 Lesson = tuple[NDArray[np.float32], tuple[str, ...]]
 """The sensors' readings, and the switches that are open at the end."""
 
@@ -45,7 +46,15 @@ def plain_lesson(random: np.random.Generator) -> Lesson:
     period = log_uniform(random, 19, 50 if random.random() < 0.5 else 400)
     make = [_clipped_sine, _held, _wandering, _rocking][random.choice(4, p=PLAIN_SHARES)]
     (currents, opened), peak_a = make(random, period), log_uniform(random, 0.55, 20)
-    return Sensors(0.09, 0.08, 0.05, 0.08).read(random, currents * peak_a, max(peak_a, 0.9)), opened
+    readings = Sensors(0.09, 0.08, 0.05, 0.08).read(random, currents * peak_a, max(peak_a, 0.9))
+    return _ac_coupled(random, readings, period) if random.random() < AC_COUPLED_SHARE else readings, opened
+
+
+def _ac_coupled(random: np.random.Generator, readings: NDArray[np.float32], period: float) -> NDArray[np.float32]:
+    """As through current transformers, which pass no direct current."""
+    b, a = butter(1, log_uniform(random, 0.08, 0.4), "highpass", fs=period)
+    settled = np.outer(lfilter_zi(b, a), readings[: round(period)].mean(axis=0))
+    return np.asarray(lfilter(b, a, readings, axis=0, zi=settled)[0], np.float32)
 
 
 def _course(random: np.random.Generator, samples: int, period: float, values: Reals, starts: Reals) -> Reals:

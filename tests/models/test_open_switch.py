@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.signal import butter, lfilter
 
 from drivewatch.codegen.errors import InputError
 from drivewatch.host.bundle import read_bundle
@@ -133,11 +134,18 @@ def test_the_trained_network_equals_the_integer_one(bundle, sense):
 
 
 def test_training_lowers_the_loss_and_stores_its_network(tmp_path, capsys):
-    recipe = find_recipe("open-switch").read_text().replace("epochs = 50", "epochs = 6").replace("= 256", "= 32")
+    recipe = find_recipe("open-switch").read_text().replace("epochs = 70", "epochs = 6").replace("= 256", "= 32")
     (tmp_path / "recipe.toml").write_text(recipe + "simulator.settings = { lessons = 128, seconds = 0.02 }\n")
     metrics = command(capsys, "train", tmp_path / "recipe.toml", "-o", tmp_path / "bundle")
     assert metrics["losses"][-1][1] < metrics["losses"][0][1] / 2
     assert len(np.unique(read_bundle(tmp_path / "bundle").monitor.decision.parameters)) > 50
+
+
+def test_a_training_key_that_the_rule_would_ignore_is_named(tmp_path):
+    recipe = find_recipe("open-switch").read_text().replace("[training]", '[training]\noptimizer = "sgd"')
+    (tmp_path / "recipe.toml").write_text(recipe)
+    with pytest.raises(InputError, match="no use for optimizer"):
+        read_recipe(tmp_path / "recipe.toml")
 
 
 def test_the_sensitivity_trials_take_excerpts_that_are_long_enough_for_a_verdict(bundle):
@@ -163,6 +171,14 @@ def test_a_failed_sensor_is_not_an_open_leg(bundle, spoil, reason):
     results = results_of(bundle, amps)
     assert not ever_open(results)
     assert results[-1].reason.name == reason
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+def test_sensors_that_pass_no_direct_current_do_not_hide_an_open_switch_under_vector_control(bundle, switch):
+    amps = driven((switch,), 200, 40, kind="induction, vector")
+    amps = lfilter(*butter(1, 5, "highpass", fs=10_000), amps, axis=0)
+    results = results_of(bundle, amps)
+    assert ever_open(results) == ever_open(results[-1:]) == {switch}
 
 
 def test_clipped_currents_are_still_judged(bundle):
