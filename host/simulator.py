@@ -27,6 +27,14 @@ def band_limited(samples: Reals, corner: float, random: np.random.Generator) -> 
     return np.fft.irfft(np.fft.rfft(held) * (poles / (poles - s)).prod(axis=1)).T[len(samples) :]
 
 
+def lagged(samples: NDArray[np.floating], poles: Reals) -> Reals:
+    """The samples, time first, through one real pole for each channel. The first sample is held beforehand."""
+    from scipy.signal import lfilter
+
+    changes = zip(poles, (samples - samples[0]).T, strict=True)
+    return np.asarray(samples[0] + np.transpose([lfilter([1 - pole], [1, -pole], change) for pole, change in changes]))
+
+
 @dataclass(frozen=True)
 class LongAverage:
     """Stands for far more samples than could be simulated: a noiseless cycle, repeated under white noise."""

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from scipy.signal import lfilter
 
-from drivewatch.host.simulator import Case, Simulator
+from drivewatch.host.simulator import Case, Simulator, lagged
 from drivewatch.models.clogging.thermal import FAULTS, Drive, Fault, Floats
 
 PHASES = ("start-up", "active", "cooling")
@@ -73,10 +72,9 @@ class Runs(Simulator):
         drifted = gains * (1 + self.gain_drift * built.uniform(-1, 1, 5))
 
         def logged(degrees: Floats, gains: Floats, drift_k: float) -> NDArray[np.float32]:
-            changes = zip(poles, (degrees - degrees[0]).T, strict=True)
-            degrees = degrees[0] + np.transpose([lfilter([1 - pole], [1, -pole], change) for pole, change in changes])
             errors = offsets + random.normal(0, drift_k, 5) + random.normal(0, self.noise_k, degrees.shape)
-            return (np.rint((gains * degrees + errors) / self.resolution_k) * self.resolution_k).astype(np.float32)
+            read = gains * lagged(degrees, poles) + errors
+            return (np.rint(read / self.resolution_k) * self.resolution_k).astype(np.float32)
 
         return Case(
             logged(unit._run(ambient_c, fault, level, rate_hz, random), drifted, self.drift_k),

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from scipy.signal import lfilter
 
 from drivewatch.host.recipe.data import Part
-from drivewatch.host.simulator import Case, Simulator, band_limited
+from drivewatch.host.simulator import Case, Simulator, band_limited, lagged
 from drivewatch.models.winding_pmsm.machine import POLE_PAIRS, POSITIVE, RATED_NM, Machine, waveforms
 
 CLASSES = ("healthy", "1_turn", "2_turns", "3_turns")
@@ -142,9 +141,7 @@ def _misread(amperes: Amperes, hz: float, rate_hz: int, random: Generator) -> Am
     # Each sensor gets one more pole, which delays it by so many samples.
     lags = random.random(3) ** 3
     lags *= zero_a / abs(lags @ POSITIVE / 3) / (amperes.std() * 2**0.5 * 2 * np.pi * hz / rate_hz)
-    poles, changes = lags / (1 + lags), (amperes - amperes[0]).T
-    lagged = [lfilter([1 - pole], [1, -pole], change) for pole, change in zip(poles, changes, strict=True)]
-    return np.asarray(amperes[0] + np.transpose(lagged), np.float32)
+    return lagged(amperes, lags / (1 + lags)).astype(np.float32)
 
 
 @lru_cache(maxsize=4)
