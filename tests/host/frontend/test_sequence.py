@@ -100,9 +100,9 @@ def test_unequal_sensor_gains_leave_the_corrected_negative_sequence_and_the_fift
 
 @pytest.mark.parametrize("counts", [0, 40, 400])
 def test_the_sensors_noise_is_told_from_unbalance_harmonics_and_unequal_gains(counts):
-    noisy = np.random.default_rng(0).normal(currents(70, zero=0) * [1.02, 1, 1], counts)
+    noisy = np.random.default_rng(0).normal(currents(70, 32_000, zero=0) * [1.02, 1, 1], counts)
     ((line,),), *_ = through(noisy, FOUND | {"gives": ["noise"]})
-    assert line[0] / 256 == pytest.approx(counts, rel=0.15, abs=8)
+    assert line[0] / 256 == pytest.approx(counts, rel=0.05, abs=6)
 
 
 def test_a_filter_before_the_adc_does_not_hide_the_noise():
