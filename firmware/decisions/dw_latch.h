@@ -1,4 +1,4 @@
-/* The decision rule for open switches: a small recurrent network finds them, and each is held until the calm. */
+/* The decision rule for open switches: a recurrent network finds them, and each is held until the fault has gone. */
 #ifndef DW_LATCH_H
 #define DW_LATCH_H
 

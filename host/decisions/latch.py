@@ -1,4 +1,4 @@
-"""The decision rule for open switches: a small recurrent network finds them, and each is held until the calm."""
+"""The decision rule for open switches: a recurrent network finds them, and each is held until the fault has gone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
